@@ -1,0 +1,78 @@
+"""A column holds one value a row: a NumPy or pandas array, of objects where the rows differ in shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from pytest_invariance.lazy import Array, is_tensor, np, pd, torch
+
+Column: TypeAlias = Any
+
+
+def objects(values: Iterable[Any]) -> Array:
+    return np.fromiter(values, dtype=object)
+
+
+def from_series(series: pd.Series) -> Column:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def untensored(value: Any) -> Any:
+    """A tensor as a NumPy array. Anything else is left alone."""
+    if not is_tensor(value):
+        return value
+    tensor = value.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def stacked(rows: Iterable[Any]) -> Array:
+    """One array where the rows are equal in shape, and an array of arrays where they are not."""
+    arrays = [np.asarray(untensored(row)) for row in rows]
+    return np.stack(arrays) if len({array.shape for array in arrays}) == 1 else objects(arrays)
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    return objects(row for part in parts for row in part)
+
+
+def per_row(values: Array, like: Array) -> Array:
+    """Shapes one number a row so that it broadcasts along the rows of `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def is_missing(column: Column) -> Array:
+    missing = np.asarray(pd.isna(column))
+    return np.asarray(missing.reshape(len(column), -1).any(axis=1)) if missing.ndim > 1 else missing
+
+
+def differing(before: Column, after: Column) -> Array:
+    """Which rows are not what they were. Two missing values are equal."""
+    if before is after or not len(before):
+        return np.zeros(len(before), bool)
+    before, after = _comparable(before), _comparable(after)
+    if before.shape != after.shape or (before.dtype == object and not all(map(pd.api.types.is_scalar, before[:9]))):
+        return np.array([not _same(old, new) for old, new in zip(before, after, strict=True)], bool)
+    unequal = np.asarray(before != after) & ~(pd.isna(before) & pd.isna(after))
+    return np.asarray(unequal.reshape(len(before), -1).any(axis=1))
+
+
+def _comparable(column: Column) -> Array:
+    return column if isinstance(column, np.ndarray) else np.asarray(column.to_numpy(object, na_value=None))
+
+
+def _same(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    old, new = np.asarray(old), np.asarray(new)
+    return bool(old.shape == new.shape and np.all((old == new) | (pd.isna(old) & pd.isna(new))))
+
+
+def python_value(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,128 @@
+"""The frozen, validated contract."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pytest_invariance.contract.filters import Filter, Slicing
+from pytest_invariance.contract.schema import CheckSpec, Evidence
+from pytest_invariance.errors import Place
+from pytest_invariance.expectations.base import Expectation, Same
+from pytest_invariance.fields import File
+from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.metrics.base import Metric
+from pytest_invariance.results.verdict import Rule, Variant
+from pytest_invariance.transforms.chain import Chain
+
+
+class Limit(NamedTuple):
+    rule: Rule
+    metric: type[Metric]
+    value: float
+    place: Place | None
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.rule == "max_regression" or "baseline" in self.metric.needs
+
+
+@dataclass(frozen=True)
+class Check:
+    """One claim, and one pytest item."""
+
+    name: str
+    place: Place | None
+    spec: CheckSpec
+    role: Literal["nuisance", "signal"] | None
+    chain: Chain
+    expectation: Expectation
+    where: Filter | None
+    slices: tuple[Slicing, ...]
+    limits: tuple[Limit, ...]
+    evidence: Evidence
+    variant: Variant | None = None
+
+    @property
+    def family(self) -> str:
+        """Its name in the contract, which the items of an `each` share."""
+        return self.variant.check if self.variant else self.name
+
+    @property
+    def metrics(self) -> dict[str, type[Metric]]:
+        return {limit.metric.name: limit.metric for limit in self.limits}
+
+    @property
+    def markers(self) -> list[str]:
+        roles = {"nuisance": "invariance", "signal": "equivariance", None: None}
+        found = [roles[self.role], *(metric.marker for metric in self.metrics.values()), *(self.spec.marks or [])]
+        return list(dict.fromkeys(filter(None, found)))
+
+    @property
+    def claim(self) -> list[str]:
+        draws = f", {self.spec.draws} draws a row" if self.spec.draws > 1 else ""
+        lines = [
+            self.role and f"{self.role}: {self.chain}{draws}",
+            not isinstance(self.expectation, Same) and f"expect: {self.expectation}",
+            self.where and f"where: {self.where}",
+        ]
+        return [line for line in lines if isinstance(line, str)]
+
+    def columns_named(self) -> list[str]:
+        filters = [*self.slices, *filter(None, [self.where])]
+        named = [name for step in self.chain.steps for name in step.columns_named()]
+        return [*named, *(name for each in filters for name in each.columns), *filter(None, [self.spec.label])]
+
+
+@dataclass(frozen=True)
+class Control:
+    """A model that ought to be caught."""
+
+    key: str
+    place: Place | None
+    model: ModelSpec
+    built_in: str | None
+    fails: Mapping[str, tuple[Check, ...]]
+    error: str | None
+    why: str | None
+
+    @property
+    def name(self) -> str:
+        return f"control[{self.key}]"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """The `lineage` key as it was written. Its item judges it, so a poor record is a failure and not an error."""
+
+    value: Any
+    place: Place | None
+    name = "lineage"
+
+
+Claim = Check | Control | Lineage
+
+
+@dataclass(frozen=True)
+class Contract:
+    path: Path
+    digest: str
+    model: ModelSpec
+    data: DataSpec
+    checks: tuple[Check, ...]
+    seed: int = 0
+    baseline: ModelSpec | File | None = None
+    controls: tuple[Control, ...] = ()
+    lineage: Lineage | None = None
+    document: Any = None
+    """The YAML itself, after `extends`, for the places of its keys."""
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [*self.checks, *self.controls, *filter(None, [self.lineage])]
+
+    def columns_named(self) -> set[str]:
+        return {*self.data.columns_named(), *(name for check in self.checks for name in check.columns_named())}

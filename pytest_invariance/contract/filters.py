@@ -1,0 +1,115 @@
+"""Filters and slices as a contract writes them. A filter is data, never an expression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pytest_invariance.contract.yaml_file import plain_scalar
+from pytest_invariance.document import place_of, written
+from pytest_invariance.errors import ContractError, Place, shortened
+from pytest_invariance.fields import Flag, Scalar, Schema, as_list, name_of, validated
+
+MISSING = "(missing)"
+_Values = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(as_list)]
+
+
+class Condition(Schema):
+    """What one column must hold. Every key that is given must be met."""
+
+    one_of: _Values | None = None
+    none_of: _Values | None = Field(None, alias="not")
+    min: Scalar = None
+    max: Scalar = None
+    missing: Flag | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if all(value is None for _, value in self):
+            raise ValueError("needs a value, a list, or one of min, max, not and missing.")
+        return self
+
+    def label(self, column: str) -> str:
+        def values(items: list[Any]) -> str:
+            return "|".join(MISSING if item is None else name_of(item) for item in items)
+
+        ends = ["" if end is None else name_of(end) for end in (self.min, self.max)]
+        parts = [
+            self.one_of and f"={values(self.one_of)}",
+            any(ends) and f"={'..'.join(ends)}",
+            self.none_of and f"!={values(self.none_of)}",
+            self.missing is not None and f"{'=' if self.missing else '!='}{MISSING}",
+        ]
+        return ", ".join(f"{column}{part}" for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Filter:
+    conditions: dict[str, Condition]
+    place: Place | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.conditions)
+
+    def __str__(self) -> str:
+        return ", ".join(condition.label(column) for column, condition in self.conditions.items())
+
+
+@dataclass(frozen=True)
+class ByValue:
+    """One slice for each combination of these columns' values."""
+
+    columns: list[str]
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        return written(self.columns)
+
+
+Slicing = Filter | ByValue
+
+
+def read_filter(value: Any, place: Place | None) -> Filter:
+    if not isinstance(value, dict) or not value:
+        raise ContractError(
+            f"a filter is a mapping such as {{age: {{min: 25}}, country: US}}, not {shortened(written(value))}.", place
+        )
+    conditions = {}
+    for column, wanted in value.items():
+        here = place_of(value, column) or place
+        if wanted is None:
+            raise ContractError(f"{column} has no value. For empty cells, write {{missing: true}}.", here)
+        spelled = wanted if isinstance(wanted, dict) else {"one_of": wanted}
+        conditions[name_of(column)] = validated(Condition, spelled, name_of(column), here)
+    return Filter(conditions, place)
+
+
+def read_slices(value: Any, place: Place | None) -> tuple[Slicing, ...]:
+    items = as_list([] if value is None else value)
+    return tuple(_slicing(item, place_of(items, index) or place) for index, item in enumerate(items))
+
+
+def _slicing(item: Any, place: Place | None) -> Slicing:
+    if isinstance(item, dict):
+        return read_filter(item, place)
+    if isinstance(item, str) and "=" in item:
+        return read_filter(_pasted(item), place)
+    columns = as_list(item)
+    if not columns or not all(isinstance(column, str | int) for column in columns):
+        raise ContractError(
+            f"a slice is a column, a list of columns or a filter, not {shortened(written(item))}.", place
+        )
+    return ByValue([name_of(column) for column in columns], place)
+
+
+def _pasted(name: str) -> dict[str, Any]:
+    """A slice's name from a report: `scanner=kiosk` or `age=25..64`."""
+    column, _, text = name.partition("=")
+    low, dots, high = text.partition("..")
+    ends = {"min": plain_scalar(low), "max": plain_scalar(high)}
+    if dots and not any(isinstance(end, str) for end in ends.values()):
+        return {column: ends}
+    return {column: {"missing": True} if text == MISSING else plain_scalar(text)}

@@ -1,0 +1,60 @@
+"""Reads a check's limits."""
+
+from __future__ import annotations
+
+from typing import Any, get_args
+
+from pytest_invariance.contract.contract import Limit
+from pytest_invariance.contract.overrides import mapping
+from pytest_invariance.document import place_of
+from pytest_invariance.errors import ContractError, Place, unknown
+from pytest_invariance.fields import as_number, as_number_or_percent, as_share
+from pytest_invariance.metrics.base import Metric, Rate
+from pytest_invariance.registry import Registry
+from pytest_invariance.results.verdict import Rule
+
+
+def read_limits(check: dict[Any, Any], registry: Registry, place: Place | None) -> tuple[Limit, ...]:
+    """In the order that they were written, since examples are chosen by the first that breaks."""
+    limits = []
+    for rule in (key for key in check if key in get_args(Rule)):
+        for name, value in mapping(check[rule], rule, place_of(check, rule)).items():
+            here = place_of(check, rule, name) or place
+            if name not in registry.metrics:
+                comma = " A decimal mark is a point, not a comma." if str(name)[:1].isdigit() else ""
+                raise ContractError(unknown("metric", name, sorted(registry.metrics)) + comma, here)
+            try:
+                limits.append(Limit(rule, registry.metrics[name], _value(rule, registry.metrics[name], value), here))
+            except ValueError as error:
+                raise ContractError(f"{rule}.{name}: {error}", here) from None
+    if not limits:
+        raise ContractError("a check needs a limit under `max` or `min`, such as max: {flip_rate: 1%}.", place)
+    if not any(map(_can_break, limits)):
+        first = limits[0]
+        raise ContractError(
+            f"{first.metric.name} can never be past {first.value:g}, so this check could not fail. Set a real limit.",
+            first.place,
+        )
+    _refuse_crossed(limits)
+    return tuple(limits)
+
+
+def _value(rule: Rule, metric: type[Metric], value: Any) -> float:
+    number = {"share": as_share, "number": as_number}.get(metric.unit, as_number_or_percent)(value)
+    if rule != "min" and issubclass(metric, Rate) and value == 1:
+        raise ValueError("1 means 100%, which can never be broken. Did you mean 1%?")
+    if number < 0 and (rule not in ("max", "min") or metric.span[0] >= 0):
+        raise ValueError(f"should be 0 or more, not {value}.")
+    return number
+
+
+def _can_break(limit: Limit) -> bool:
+    low, high = limit.metric.span
+    return {"max": limit.value < high, "min": limit.value > low}.get(limit.rule, limit.value < high - low)
+
+
+def _refuse_crossed(limits: list[Limit]) -> None:
+    highest = {limit.metric: limit.value for limit in limits if limit.rule == "max"}
+    for rule, metric, value, place in limits:
+        if rule == "min" and value > highest.get(metric, value):
+            raise ContractError(f"the min of {metric.name} is above its max, so nothing could pass.", place)

@@ -1,0 +1,78 @@
+"""One mapping laid over another: `extends`, `baseline` and `controls`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance.contract.schema import ContractSpec
+from pytest_invariance.contract.yaml_file import read_yaml
+from pytest_invariance.document import Keys, place_of, written
+from pytest_invariance.errors import ContractError, Place, shortened, unknown
+from pytest_invariance.fields import FilePath, Schema, validated
+from pytest_invariance.loaders.data import spec as data_spec
+from pytest_invariance.loaders.models import spec as model_spec
+
+MOST_EXTENDS = 20
+
+
+def mapping(value: Any, what: str, place: Place | None) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        found = "is empty" if value is None else f"should be a mapping of keys, not {shortened(written(value))}"
+        raise ContractError(f"{what} {found}. Indent its keys under it.", place)
+    return value
+
+
+def _laid_over(base: dict[Any, Any], override: dict[Any, Any], dropped: list[str]) -> Keys:
+    """A null removes a key, so that an override can take something away."""
+    nulls = [key for key, value in override.items() if value is None and key in base]
+    return Keys(Keys(base, without=dropped), override, without=nulls)
+
+
+def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
+    """Naming another source replaces the source. A `checkpoint` alone goes with the `factory` or `load` there is."""
+    old, new = ({key for key in model_spec.SOURCES if section.get(key)} for section in (base, override))
+    if not new and override.get("checkpoint") and not old & {"factory", "load"}:
+        new = {"checkpoint"}
+    replaces = bool(new) and (
+        new != old if old else "factory" not in new and "load" not in new and "checkpoint" in base
+    )
+    another_model = "huggingface" in new and base.get("huggingface") != override["huggingface"]
+    return _laid_over(base, override, list(model_spec.SOURCE_KEYS) if replaces else ["revision"] * another_model)
+
+
+def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
+    companions = {"path": "csv", "load": "args", "template": "fill", "rows": "rows"}
+    dropped = []
+    if new := [key for key in data_spec.SOURCES if override.get(key) is not None]:
+        dropped = [
+            name for key in data_spec.SOURCES if key not in new and key in base for name in (key, companions[key])
+        ]
+    if override.get("inputs") or override.get("input"):
+        dropped += ["input", "type"] if override.get("inputs") else ["inputs"]
+    return _laid_over(base, override, dropped)
+
+
+class _Extends(Schema):
+    extends: FilePath
+
+
+def read_extended(file: Path, children: tuple[Path, ...] = (), asked_at: Place | None = None) -> tuple[Keys, bytes]:
+    """The file laid over those that it extends, and the bytes of them all."""
+    document, content = read_yaml(file, asked_at)
+    if not isinstance(document, dict):
+        raise ContractError("a contract is a mapping with the keys model, data and checks.", Place(file, 1))
+    for key in document.keys() - ContractSpec.keys_allowed():
+        raise ContractError(unknown("key", key, ContractSpec.keys_allowed()), place_of(document, key))
+    own, place = Keys(document, without=["extends"]), place_of(document, "extends")
+    if "extends" not in document:
+        return own, content
+    parent = validated(_Extends, {"extends": document["extends"]}, "", place).extends.path
+    if parent in (file, *children) or len(children) >= MOST_EXTENDS:
+        raise ContractError(f"`extends` goes round in a circle, or through more than {MOST_EXTENDS} files.", place)
+    base, base_content = read_extended(parent, (file, *children), place)
+    merged = _laid_over(base, own, [])
+    for key, merge in [("model", model_with), ("data", _data_with), ("checks", lambda a, b: _laid_over(a, b, []))]:
+        if base.get(key) is not None and key in merged and key in own:
+            merged[key] = merge(*(mapping(part[key], key, place_of(part, key)) for part in (base, own)))
+    return merged, base_content + content

@@ -1,0 +1,218 @@
+"""Reads a contract file. Every fault is a `ContractError` with its file and line."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_invariance.contract.contract import Check, Contract, Control, Lineage
+from pytest_invariance.contract.filters import Slicing, read_filter, read_slices
+from pytest_invariance.contract.fit import head_of, kind_named, require_output, require_parts
+from pytest_invariance.contract.limits import read_limits
+from pytest_invariance.contract.overrides import mapping, model_with, read_extended
+from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSpec, Evidence, Recorded
+from pytest_invariance.contract.steps import Choice, variants, written_expectation, written_transforms
+from pytest_invariance.document import Keys, place_of, plain, written
+from pytest_invariance.errors import ContractError, Place, located, quoted, shortened, unknown
+from pytest_invariance.fields import File, name_of, validated
+from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.registry import Registry
+from pytest_invariance.results.verdict import Variant
+from pytest_invariance.transforms.chain import Chain
+
+MOST_ITEMS = 10_000
+BUILT_IN_CONTROLS = ("constant", "overconfident")
+
+
+def read_contract(path: Path, registry: Registry) -> Contract:
+    document, content = read_extended(path)
+    with located(Place(path, 1)):
+        return contract_from(document, path, hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest(), registry)
+
+
+def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: Registry) -> Contract:
+    spec = validated(ContractSpec, document, "", None)
+    section = _Section(document)
+    model = read_model(section("model"), "model", place_of(document, "model"), registry)
+    data = _read_data(section("data"), place_of(document, "data"), registry)
+    slices = read_slices(spec.slices, place_of(document, "slices"))
+    reader = _CheckReader(registry, model, data, slices, spec.evidence, "baseline" in document)
+    if not spec.checks:
+        raise ContractError("`checks` is empty, so this contract would check nothing.", place_of(document, "checks"))
+    checks: list[Check] = []
+    for name, body in section("checks").items():
+        checks += reader.read(name, body, place_of(document, "checks", name))
+        if len(checks) > MOST_ITEMS:
+            raise ContractError(f"the contract makes more than {MOST_ITEMS:,} items. Split it.", checks[-1].place)
+    contract = Contract(
+        path=path,
+        digest=digest,
+        model=model,
+        data=data,
+        checks=tuple(checks),
+        seed=spec.seed,
+        baseline=_read_baseline(section, registry) if "baseline" in document else None,
+        controls=tuple(_read_controls(section, checks, registry)) if "controls" in document else (),
+        lineage=Lineage(spec.lineage, place_of(document, "lineage")) if "lineage" in document else None,
+        document=document,
+    )
+    names: set[str] = set()
+    for claim in contract.claims:
+        if claim.name in names:
+            raise ContractError(f"two items would be named {quoted(claim.name)}. Rename or remove one.", claim.place)
+        names.add(claim.name)
+    return contract
+
+
+@dataclass(frozen=True)
+class _Section:
+    document: dict[Any, Any]
+
+    def __call__(self, key: str) -> dict[Any, Any]:
+        return mapping(self.document[key], f"`{key}`", place_of(self.document, key))
+
+
+def read_model(keys: dict[Any, Any], what: str, place: Place | None, registry: Registry) -> ModelSpec:
+    model = validated(ModelSpec, keys, what, place)
+    if model.output:
+        with located(place_of(keys, "output") or place):
+            kind = kind_named(model.output, bool(model.multilabel), registry)
+        if model.threshold is not None and not kind.takes_threshold:
+            raise ContractError(
+                f"`threshold` does nothing for `output: {kind.name}`. Remove it.", place_of(keys, "threshold")
+            )
+    return model
+
+
+def _read_data(keys: dict[Any, Any], place: Place | None, registry: Registry) -> DataSpec:
+    data = validated(DataSpec, keys, "data", place)
+    for name in data.input_types() - registry.inputs.keys():
+        here = place_of(keys, "inputs" if data.inputs else "type")
+        raise ContractError(unknown("type", name, sorted(registry.inputs.keys() - {"table"})), here)
+    return data
+
+
+def _item_name(key: Any, place: Place | None) -> str:
+    name = name_of(plain(key))
+    if key is None or not name.strip() or "::" in name or not name.isprintable() or len(name) > 200:
+        raise ContractError(f"pytest could not select an item named {quoted(name)}. Use one line, with no `::`.", place)
+    return name
+
+
+def _variant_id(choices: list[Choice]) -> str:
+    texts = (plain(value) if isinstance(value, str) and value.strip() else written(value) for _, value in choices)
+    escaped = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in texts)
+    return re.sub(":(?=:)", ":_", "-".join(shortened(text, 120) for text in escaped))
+
+
+@dataclass(frozen=True)
+class _CheckReader:
+    registry: Registry
+    model: ModelSpec
+    data: DataSpec
+    slices: tuple[Slicing, ...]
+    evidence: Evidence
+    has_baseline: bool
+
+    def read(self, key: Any, body: Any, place: Place | None) -> Iterator[Check]:
+        name, keys = _item_name(key, place), mapping(body, f"the check {quoted(key)}", place)
+        if "search" in keys and keys["search"] in (None, True):
+            keys = Keys(keys).put("search", {}, place_of(keys, "search"))
+        spec, role = validated(CheckSpec, keys, name, place), self._role(keys, place)
+        for mark in {"xfail", "skipif"} & set(spec.marks or []):
+            raise ContractError(f"the mark {mark} would hide errors too. Use `known_failure`.", place_of(keys, "marks"))
+        steps = written_transforms(keys[role], self.data, self.registry, place_of(keys, role)) if role else []
+        steps.append(written_expectation(keys.get("expect", "same"), self.registry, place_of(keys, "expect")))
+        where = read_filter(spec.where, place_of(keys, "where")) if "where" in keys else None
+        slices = read_slices(spec.slices, place_of(keys, "slices")) if "slices" in keys else self.slices
+        limits = read_limits(keys, self.registry, place)
+        for choices, filled in variants(steps):
+            *transforms, expectation = (step.read() for step in filled)
+            values = [plain(choice.value) for choice in choices]
+            parameters = ", ".join(choice.parameter for choice in choices)
+            check = Check(
+                name=f"{name}[{_variant_id(choices)}]" if choices else name,
+                place=place,
+                spec=spec,
+                role=role,
+                chain=Chain(tuple(transforms)),
+                expectation=expectation,
+                where=where,
+                slices=slices,
+                limits=limits,
+                evidence=spec.evidence or self.evidence,
+                variant=Variant(check=name, parameter=parameters, value=values if values[1:] else values[0])
+                if choices
+                else None,
+            )
+            self._require_fit(check)
+            yield check
+
+    @staticmethod
+    def _role(keys: dict[Any, Any], place: Place | None) -> Literal["nuisance", "signal"] | None:
+        if "nuisance" in keys and "signal" in keys:
+            raise ContractError("a check has a `nuisance` or a `signal`, not both. Split it in two.", place)
+        if "signal" in keys and keys.get("expect") in (None, "same"):
+            raise ContractError(
+                "a `signal` needs an `expect`, such as rises, falls, slope, relabel or follows. "
+                "If the output should stay the same, write `nuisance`.",
+                place_of(keys, "signal"),
+            )
+        return "nuisance" if "nuisance" in keys else "signal" if "signal" in keys else None
+
+    def _require_fit(self, check: Check) -> None:
+        # A folder's labels are its subfolders, and only opening the path would tell that it is one.
+        may_be_folder = self.data.path is not None and self.data.type is not None and self.data.input is None
+        labels = bool(self.data.label or check.spec.label or may_be_folder or self.data.load)
+        require_parts(check, labels=labels, baseline=self.has_baseline)
+        head = head_of(self.model, check)
+        with located(check.place):
+            require_output(
+                check, kind_named(head.output, bool(head.multilabel), self.registry) if head.output else None
+            )
+
+
+def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | File:
+    keys, place = section("baseline"), place_of(section.document, "baseline")
+    if "recorded" in keys:
+        return validated(Recorded, keys, "baseline", place).recorded
+    for key in keys.keys() - ModelSpec.keys_allowed():
+        raise ContractError(unknown("key", key, ["recorded", *ModelSpec.keys_allowed()]), place_of(keys, key))
+    if not keys:
+        raise ContractError("`baseline` overrides nothing, so the model would be compared with itself.", place)
+    return read_model(model_with(section("model"), keys), "baseline", place, registry)
+
+
+def _read_controls(section: _Section, checks: list[Check], registry: Registry) -> Iterator[Control]:
+    by_name: dict[str, tuple[Check, ...]] = {check.name: (check,) for check in checks}
+    for check in (check for check in checks if check.variant):
+        by_name[check.family] = (*by_name.get(check.family, ()), check)
+    for key, body in section("controls").items():
+        place = place_of(section("controls"), key)
+        name, keys = _item_name(key, place), mapping(body, f"the control {quoted(key)}", place)
+        allowed = [*ControlSpec.keys_allowed(), *ModelSpec.keys_allowed()]
+        for stray in keys.keys() - allowed:
+            raise ContractError(unknown("key", stray, allowed), place_of(keys, stray))
+        overrides = Keys(keys, without=ControlSpec.keys_allowed())
+        spec = validated(ControlSpec, Keys(keys, without=overrides), name, place)
+        if bool(spec.fails) == bool(spec.error and spec.error.strip()):
+            raise ContractError("a control needs either `fails: [checks]` or `error: words of the error`.", place)
+        if not overrides and name not in BUILT_IN_CONTROLS:
+            advice = unknown("built-in control", name, BUILT_IN_CONTROLS)
+            raise ContractError(f"a control needs `model` keys, such as `checkpoint`, or else: {advice}", place)
+        for missing in set(spec.fails or []) - by_name.keys():
+            raise ContractError(unknown("check", missing, by_name), place_of(keys, "fails"))
+        yield Control(
+            key=name,
+            place=place,
+            model=read_model(model_with(section("model"), overrides), f"controls.{name}", place, registry),
+            built_in=None if overrides else name,
+            fails={check: by_name[check] for check in spec.fails or []},
+            error=spec.error,
+            why=spec.why,
+        )

@@ -1,0 +1,80 @@
+"""The keys of a contract. Values typed `Any` depend on the registry, and the reader takes them further."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pytest_invariance.contract.search import SearchSpec
+from pytest_invariance.fields import (
+    Count,
+    FilePath,
+    Flag,
+    Name,
+    Names,
+    Number,
+    NumberOrPercent,
+    Schema,
+    Whole,
+)
+from pytest_invariance.loaders.models.spec import Classes, Selector
+
+Evidence = Literal["observed", "significant", "proven"]
+MOST_DRAWS = 10_000
+
+
+class CheckSpec(Schema):
+    why: Name | None = Field(None, description="The reason for the claim, shown in every report.")
+    approved_by: Name | None = Field(None, description="Who owns the claim, shown in every report.")
+    nuisance: Any = Field(None, description="A transform, or a list of them, that should not matter.")
+    signal: Any = Field(None, description="A transform, or a list of them, that should. It needs `expect`.")
+    expect: Any = Field(None, description="What the output should do. Default: stay the same.")
+    where: Any = Field(None, description="A filter: the rows that the claim covers.")
+    slices: Any = Field(None, description="Replaces the contract's `slices`.")
+    draws: Annotated[Count, Field(le=MOST_DRAWS)] = Field(1, description="How many times each row is transformed.")
+    max: Any = Field(None, description="Metrics and their highest values, inclusive.")
+    min: Any = Field(None, description="Metrics and their lowest values, inclusive.")
+    max_regression: Any = Field(None, description="Metrics, and how much worse than the baseline each may be.")
+    max_degradation: Any = Field(None, description="Metrics, and how much worse the transform may make each.")
+    tolerance: Annotated[NumberOrPercent, Field(ge=0)] | None = Field(
+        None, description="The largest change that is no violation. Default: the model's rounding."
+    )
+    relative: Flag = Field(False, description="Changes in `values` are shares of the expected output's size.")
+    focus: Name | None = Field(None, alias="class", description="The class that precision, recall and the like judge.")
+    bins: Annotated[Count, Field(le=10_000)] = Field(15, description="The number of bins of `ece`.")
+    costs: dict[Name, dict[Name, Number]] | None = Field(None, description="`{true class: {decided class: cost}}`.")
+    search: SearchSpec | None = Field(None, description="Hunts for one violation with Hypothesis, and shrinks it.")
+    evidence: Evidence | None = Field(None, description="Overrides the contract's.")
+    select: Selector | None = Field(None, description="Overrides the model's.")
+    output: Name | None = Field(None, description="Overrides the model's.")
+    classes: Classes | None = Field(None, description="Overrides the model's.")
+    multilabel: Flag | None = Field(None, description="Overrides the model's.")
+    label: Name | None = Field(None, description="Overrides data.label, for a second output with its own answers.")
+    marks: Names | None = Field(None, description="pytest markers.")
+    known_failure: Name | None = Field(None, description="A reason. It excuses a broken limit, never an error.")
+
+
+class ControlSpec(Schema):
+    """A control's own keys. The rest override `model`."""
+
+    why: Name | None = Field(None, description="What is wrong with this model.")
+    fails: Names | None = Field(None, description="The checks that must catch it.")
+    error: Name | None = Field(None, description="Or, words of the error that must refuse it.")
+
+
+class Recorded(Schema):
+    recorded: FilePath = Field(description="The file that `--invariance-record` writes.")
+
+
+class ContractSpec(Schema):
+    extends: FilePath | None = Field(None, description="Another YAML file, which this one overrides.")
+    model: Any = Field(description="What is tested.")
+    data: Any = Field(description="What it is tested on.")
+    checks: Any = Field(description="The claims, by name. Each is one pytest item.")
+    slices: Any = Field(None, description="Columns, lists of columns and filters. Limits hold on each slice too.")
+    evidence: Evidence = Field("observed", description="How sure a verdict must be.")
+    seed: Whole = Field(0, description="Decides every draw.")
+    baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")
+    controls: Any = Field(None, description="Models that the checks ought to catch, by name.")
+    lineage: Any = Field(None, description="How the checkpoint was trained: a mapping, or a file's path.")

@@ -1,0 +1,210 @@
+"""One contract's loaded data, models and clean outputs: the only state that checks share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_invariance.batch import Dataset
+from pytest_invariance.contract.contract import Check, Contract
+from pytest_invariance.contract.fit import head_of, kind_named
+from pytest_invariance.document import place_of
+from pytest_invariance.draws import globals_restored, key_of, seed_globals
+from pytest_invariance.engine.labels import LabelColumn
+from pytest_invariance.engine.probe import probe
+from pytest_invariance.engine.scope import Scope, project_sources
+from pytest_invariance.engine.selection import Aliases, kept_by
+from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.subject import Subject
+from pytest_invariance.errors import InvarianceError, about, located, redacting, shown_path
+from pytest_invariance.fields import File
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.loaders.data.assemble import load_data
+from pytest_invariance.loaders.files import digest_of
+from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.registry import Registry
+from pytest_invariance.results.record import CheckRecord
+from pytest_invariance.results.verdict import Provenance
+from pytest_invariance.usercode import guarded, no_silent_exit
+
+T = TypeVar("T")
+
+
+class Bench:
+    def __init__(self, contract: Contract, registry: Registry, settings: Settings) -> None:
+        self.contract, self.registry, self.settings = contract, registry, settings
+        self.seed = contract.seed if settings.seed is None else settings.seed
+        self.tested = contract.model
+        """The model that checks judge: the contract's, or the same with the run's own checkpoint."""
+        if settings.checkpoint and contract.model.checkpoint:
+            self.tested = contract.model.model_copy(update={"checkpoint": File(str(settings.checkpoint))})
+        self.records: dict[str, CheckRecord] = {}
+        """What checks recorded, until whoever runs them stores it."""
+        written_in = [f.place.file.parent for f in [*contract.model.functions(), contract.data.load] if f and f.place]
+        self._scope = Scope([contract.path.parent, *filter(None, [settings.root]), *written_in])
+        self._made: dict[Hashable, Any] = {}
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """Everything that may run the user's code happens inside this."""
+        with self._scope.active(), no_silent_exit(), redacting(self.settings.redact):
+            yield
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """A failure is kept too, so that a broken model is not loaded again for each check."""
+        if key not in self._made:
+            try:
+                self._made[key] = make()
+            except InvarianceError as error:
+                self._made[key] = error
+        made: T = self._made[key]
+        if isinstance(made, InvarianceError):
+            raise copy.copy(made) from made.__cause__
+        return made
+
+    @property
+    def data(self) -> Dataset:
+        def load() -> Dataset:
+            contract, formats = self.contract, [format_() for format_ in self.registry.data_formats.values()]
+            with located(place_of(contract.document, "data")), guarded("reading the data"), _seeded(self.contract.seed):
+                return load_data(
+                    contract.data, contract.columns_named(), contract.path.parent, formats, self.registry.inputs
+                )
+
+        return self.once("data", load)
+
+    def model(self, spec: ModelSpec) -> Model:
+        def load() -> Model:
+            formats = sorted((format_() for format_ in self.registry.model_formats.values()), key=lambda f: f.fallback)
+            placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
+            with guarded(f"loading {spec.name}"), _seeded(self.contract.seed):
+                return next(format_ for format_ in formats if format_.accepts(placed)).load(placed, data)
+
+        data = self.data
+        return self.once(("model", repr(spec)), load)
+
+    def provide(self, spec: ModelSpec, model: Model) -> None:
+        """Has a model that is already in memory stand for `spec`."""
+        self._made["model", repr(spec)] = model
+
+    def release(self, spec: ModelSpec) -> None:
+        """Frees a model that only one item needed."""
+        if spec not in (self.tested, self.contract.baseline):
+            self._made = {k: v for k, v in self._made.items() if not (isinstance(k, tuple) and repr(spec) in k)}
+
+    def subject(self, spec: ModelSpec, check: Check, like: OutputKind | None = None) -> Subject:
+        """The output of a model that a check reads. With `like`, its classes are put in that kind's order."""
+        head, labels = head_of(spec, check), self.labels(check)
+
+        def make() -> Subject:
+            model, name = self.model(spec), self._name(spec)
+            with about(name):
+                kind = self._kind(head, model, labels)
+            subject = Subject(model, kind, head.select, self.data, name)
+            subject.rounding = probe(subject, self._covered())
+            if like:
+                with about(name):
+                    kind.align(like)
+            return subject
+
+        return self.once(("subject", repr(spec), repr(head), labels and labels.name, like), make)
+
+    def _kind(self, head: ModelSpec, model: Model, labels: LabelColumn | None) -> OutputKind:
+        stated = model.stated
+        if not (output := head.output or stated.output):
+            raise InvarianceError("it does not say what it returns. Add model.output, such as logits or values.")
+        scores = {"logits", "probabilities", "labels"}
+        holds = stated.output in (None, output) or {output, stated.output} <= scores
+        multilabel = stated.multilabel and holds if head.multilabel is None else head.multilabel
+        classes = head.classes or (stated.classes if holds else None)
+        options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map))
+        kind = kind_named(output, multilabel, self.registry)(options)
+        if labels:
+            kind.meet_labels(labels.mapped(labels.present()))
+        return kind
+
+    def _name(self, spec: ModelSpec) -> str:
+        role = (
+            "the model" if spec == self.tested else "the baseline" if spec == self.contract.baseline else "the control"
+        )
+        if spec.checkpoint:
+            return f"{role} {shown_path(spec.checkpoint.path)}"
+        function = spec.predict or spec.load
+        file = getattr(function.module(), "__file__", None) if function else None
+        return f"{role} {spec.name}" + (f" ({shown_path(Path(file))})" if file else "")
+
+    def labels(self, check: Check) -> LabelColumn | None:
+        if check.spec.label not in (None, self.data.label):
+            return LabelColumn(self.data, str(check.spec.label), None)
+        return LabelColumn(self.data, self.data.label, self.contract.data.label_map) if self.data.label else None
+
+    def aliases(self, check: Check) -> Aliases:
+        labels = self.labels(check)
+        if labels is None or labels.name not in check.columns_named():
+            return {}
+        classes = head_of(self.tested, check).classes or self.model(self.tested).stated.classes or []
+        return {labels.name: labels.aliases(list(classes))}
+
+    def rows(self, check: Check) -> Array:
+        """The rows that a check covers, in order."""
+        if check.where is None:
+            return np.arange(len(self.data))
+        return np.flatnonzero(kept_by(check.where, self.data, "where", self.aliases(check)))
+
+    def _covered(self) -> Array:
+        covered = np.zeros(len(self.data), bool)
+        for check in self.contract.checks:
+            with suppress(InvarianceError):
+                covered[self.rows(check)] = True
+            if covered.all():
+                break
+        return np.flatnonzero(covered)
+
+    def weights_digest(self, spec: ModelSpec) -> str | None:
+        checkpoint = spec.checkpoint
+        return (
+            self.once(("digest", checkpoint), lambda: digest_of(checkpoint.path))
+            if checkpoint
+            else self.model(spec).digest
+        )
+
+    def order(self) -> Array:
+        """Every row, shuffled anew by any change to what is tested: mending the rows that a run read must not pass."""
+
+        def shuffle() -> Array:
+            code = project_sources(function.module() for function in self.tested.functions())
+            key = key_of(self.seed, self.contract.digest, self.data.digest, self.weights_digest(self.tested), *code)
+            return np.random.default_rng(key).permutation(len(self.data))
+
+        return self.once("order", shuffle)
+
+    def provenance(self) -> Provenance:
+        """What has been loaded so far. It loads nothing itself."""
+
+        def digest(spec: object) -> str | None:
+            loaded = isinstance(spec, ModelSpec) and isinstance(self._made.get(("model", repr(spec))), Model)
+            return self.weights_digest(spec) if loaded else None  # type: ignore[arg-type]
+
+        data, model = self._made.get("data"), self._made.get(("model", repr(self.tested)))
+        return Provenance(
+            contract=self.contract.digest,
+            checkpoint=digest(self.tested),
+            data=data.digest if isinstance(data, Dataset) else None,
+            baseline=digest(self.contract.baseline),
+            seed=self.seed,
+            model=self.tested.name,
+            device=model.device if isinstance(model, Model) else None,
+        )
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Data that a function samples, or weights that it initialises, must be the same on every run and worker."""
+    with globals_restored():
+        seed_globals(seed % 2**63)
+        yield

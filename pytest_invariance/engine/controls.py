@@ -1,0 +1,109 @@
+"""Controls test the contract: each is a model that some checks must catch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Self
+
+from pytest_invariance.batch import Batch
+from pytest_invariance.columns import joined
+from pytest_invariance.contract.contract import Check, Control
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.checks import run_check
+from pytest_invariance.engine.experiment import Experiment, Plan
+from pytest_invariance.engine.subject import Subject
+from pytest_invariance.errors import InvarianceError, about, quoted
+from pytest_invariance.lazy import Array, np, special
+from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.results.verdict import Verdict
+
+_SHARPENING = 4
+
+Distortion = Callable[[Callable[[], Array], int], Array]
+"""From a way to get the real outputs, and their number, to the control's."""
+
+
+class _Distorted(Subject):
+    """A subject whose outputs are spoiled on their way out."""
+
+    def __init__(self, real: Subject, distortion: Distortion) -> None:
+        vars(self).update(vars(real))
+        self.real, self.distortion = real, distortion
+
+    def around(self, model: Model, name: str) -> Self:
+        return type(self)(self.real.around(model, name), self.distortion)
+
+    def clean(self, batch: Batch) -> Array:
+        return self.distortion(lambda: self.real.clean(batch), len(batch))
+
+    def predict(self, batch: Batch) -> Array:
+        return self.distortion(lambda: self.real.predict(batch), len(batch))
+
+
+def _constant(subject: Subject, plan: Plan) -> Distortion:
+    typical = subject.kind.typical(
+        joined([subject.clean(batch) for batch in plan.batches(plan.rows, subject.model.device)])
+    )
+    return lambda outputs, count: np.repeat(typical, count, axis=0)
+
+
+def _overconfident(subject: Subject, plan: Plan) -> Distortion:
+    if "probabilities" not in subject.kind.traits:
+        raise InvarianceError(f"overconfident needs logits or probabilities, and the model gives {subject.kind.name}.")
+
+    def sharpened(outputs: Callable[[], Array], count: int) -> Array:
+        if subject.kind.multilabel:
+            return np.asarray(special.expit(_SHARPENING * special.logit(outputs())))
+        powers = outputs() ** _SHARPENING
+        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+    return sharpened
+
+
+_BUILT_IN = {"constant": _constant, "overconfident": _overconfident}
+
+
+def _verdict_on(bench: Bench, control: Control, check: Check) -> Verdict:
+    plan, subject = Plan(bench, check), bench.subject(control.model, check)
+    if control.built_in:
+        subject = _Distorted(subject, _BUILT_IN[control.built_in](subject, plan))
+    return run_check(Experiment(plan, subject), tested=False)
+
+
+def run_control(bench: Bench, control: Control) -> Verdict:
+    try:
+        return _refused(bench, control) if control.error else _caught(bench, control)
+    finally:
+        bench.release(control.model)
+
+
+def _caught(bench: Bench, control: Control) -> Verdict:
+    missed, verdicts = [], []
+    for name, checks in control.fails.items():
+        for check in checks:  # the items of an `each`: one is enough to turn the build red
+            with about(f"the check {check.name} could not be measured, which is no catch"):
+                verdict = _verdict_on(bench, control, check)
+            if verdict.caught:
+                break
+        else:
+            missed.append(f"{name} did not catch this model. Tighten that check, or take it out of `fails`.")
+        verdicts.append(verdict)
+    return Verdict(id=control.name, status="fail" if missed else "pass", reasons=missed, control_checks=verdicts)
+
+
+def _refused(bench: Bench, control: Control) -> Verdict:
+    """The error must be the control's own, so the contract's model has to get through the same check."""
+    words = (control.error or "").casefold()
+    for check in bench.contract.checks:
+        plan = Plan(bench, check)
+        try:
+            _verdict_on(bench, control, check)
+        except InvarianceError as error:
+            if words not in f"{error} {error.__cause__ or ''}".casefold():
+                reason = f"The model was refused, but the error does not say {quoted(control.error)}:\n{error}"
+                return Verdict(id=control.name, status="fail", reasons=[reason])
+            with about("the contract's own model is refused too, so this control shows nothing"):
+                run_check(Experiment(plan, bench.subject(bench.tested, check)), tested=False)
+            return Verdict(id=control.name, status="pass", notes=[f"Refused: {error.message.splitlines()[0]}"])
+    reason = f"The model should have been refused with {quoted(control.error)}, and every check could be measured."
+    return Verdict(id=control.name, status="fail", reasons=[reason])

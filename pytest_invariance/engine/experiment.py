@@ -1,0 +1,174 @@
+"""One check, bound to one model: what turns an edit of some rows into observations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+from pytest_invariance.batch import Batch
+from pytest_invariance.contract.contract import Check
+from pytest_invariance.contract.fit import require_output
+from pytest_invariance.draws import globals_restored, key_of, seed_globals
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.selection import Partition, partitions
+from pytest_invariance.engine.subject import Subject
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.expectations.base import Same
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.metrics.base import MetricOptions, Observations
+from pytest_invariance.outputs.classes import class_index
+from pytest_invariance.outputs.comparison import Standard
+from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.transforms.model_base import ModelTransform
+
+
+class Plan:
+    """A check, bound to the data: its rows, slices and draws. It needs no model."""
+
+    def __init__(self, bench: Bench, check: Check) -> None:
+        self.bench, self.check, self.data = bench, check, bench.data
+        self.rows = bench.rows(check)
+        self.chain = check.chain.bound(self.data)
+        self.partitions: list[Partition] = partitions(check.slices, self.rows, self.data, bench.aliases(check))
+        group = bench.contract.data.group
+        self.groups = self.data.groups([group]) if group else None
+
+    def key(self, draw: int) -> int:
+        return key_of(self.bench.seed, self.check.family, draw)
+
+    def edit(self, batch: Batch, draw: int) -> Edit:
+        return self.chain.apply(batch, self.chain.draw(batch.rows, self.key(draw)))
+
+    def batches(self, rows: Array, device: str = "cpu") -> Iterator[Batch]:
+        """The rows, as many at a time as is safe to hold. Files are decoded while the model works."""
+        inputs = self.data.inputs.values()
+        size = min(input_.chunk_rows for input_ in inputs)
+        chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
+        if len(chunks) < 2 or not any(input_.from_files for input_ in inputs):
+            yield from (self.data.batch(chunk, device) for chunk in chunks)
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(copy_context().run, self.data.batch, chunks[0], device)
+            for chunk in chunks[1:]:
+                batch, coming = coming.result(), reader.submit(copy_context().run, self.data.batch, chunk, device)
+                yield batch
+            yield coming.result()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a model did on the rows of an edit, before and after it."""
+
+    edit: Edit
+    before: Observations
+    after: Observations
+    moved: Array
+    """Which rows' outputs moved by more than rounding."""
+
+
+class Experiment:
+    def __init__(self, plan: Plan, subject: Subject) -> None:
+        self.plan, self.check, self.subject, self.kind = plan, plan.check, subject, subject.kind
+        require_output(self.check, type(self.kind))
+        spec = self.check.spec
+        self.focus = None if spec.focus is None else class_index(self.kind.classes, spec.focus)
+        options = MetricOptions(self.focus, spec.bins, spec.costs)
+        self.metrics = {
+            name: metric(self.kind, options)
+            for name, metric in self.check.metrics.items()
+            if "search" not in metric.needs
+        }
+        self.labels = self._read_labels()
+        self._varied: dict[int, Subject] = {}
+
+    def _read_labels(self) -> Array | None:
+        column, needed = self.plan.bench.labels(self.check), [m for m in self.metrics.values() if "labels" in m.needs]
+        if needed and column is None:
+            raise InvarianceError(f"{needed[0].name} needs the right answers. Name their column in data.label.")
+        if column and needed:
+            return column.read(self.kind, self.plan.rows)
+        if column and "hits" in self.kind.traits and isinstance(self.check.expectation, Same):
+            with suppress(InvarianceError):  # they only add a count to the report
+                return column.read(self.kind, self.plan.rows)
+        return None
+
+    @property
+    def device(self) -> str:
+        return self.subject.model.device
+
+    def counted(self, edit: Edit) -> tuple[Edit, int]:
+        """The rows of an edit that are evidence, and how many more were changed where the model does not read."""
+        edit = edit.take(np.flatnonzero(edit.counted()))
+        if not (len(edit) and edit.chain.edits_rows):
+            return edit, 0
+        with about(self.subject.name):
+            cut_off = self.subject.model.cut_off(edit.before, edit.after)
+        return edit.take(np.flatnonzero(~cut_off)), int(cut_off.sum())
+
+    def run(self, edit: Edit) -> Trial:
+        """Predicts the rows of an edit, of which there must be some."""
+        clean = self.reference.clean(edit.before)
+        if not edit.chain:
+            return self.trial(edit, clean, clean)
+        try:
+            return self.trial(edit, clean, self._subject_for(edit).predict(edit.after))
+        except InvarianceError as error:
+            error.message += f"\nThis was with {edit.chain}; the untransformed rows were fine."
+            raise
+
+    def trial(self, edit: Edit, clean: Array, observed: Array) -> Trial:
+        kind, expectation = self.kind, self.check.expectation
+        labels = None if self.labels is None else self.labels[np.searchsorted(self.plan.rows, edit.before.rows)]
+        before = Observations(kind, clean, labels)
+        if not edit.chain:
+            return Trial(edit, before, before, np.zeros(len(edit), bool))
+        spec, rounding = self.check.spec, self.subject.rounding.of(kind.scale(clean), self._finest)
+        comparison = expectation.compare(
+            kind, clean, observed, edit, Standard(rounding, spec.tolerance, spec.relative, self.focus)
+        )
+        carried = None if labels is None else expectation.labels(kind, labels, edit)
+        return Trial(
+            edit, before, Observations(kind, observed, carried, comparison), kind.distance(observed, clean) > rounding
+        )
+
+    @cached_property
+    def _finest(self) -> float | None:
+        stated = [limit.value for limit in self.check.limits if limit.metric.unit == "change"]
+        stated += [self.check.spec.tolerance or 0, getattr(self.check.expectation, "by", None) or 0]
+        finest = min((abs(value) for value in stated if value), default=None)
+        return finest * self.subject.rounding.typical_scale if finest and self.check.spec.relative else finest
+
+    @cached_property
+    def reference(self) -> Subject:
+        """Whose clean outputs the transformed ones are compared with."""
+        model = self.subject.model
+        for step in self.plan.chain.steps:
+            if isinstance(step, ModelTransform):
+                model = cast(Model, step.reference(model))
+        return (
+            self.subject
+            if model is self.subject.model
+            else self.subject.around(model, f"the reference of {self.plan.chain}")
+        )
+
+    def _subject_for(self, edit: Edit) -> Subject:
+        steps = [(step, draws) for step, draws, *_ in edit if isinstance(step, ModelTransform)]
+        if not steps:
+            return self.subject
+        key = key_of(*((draws.seeds[0], draws.of(0)) for _, draws in steps))
+        if key not in self._varied:
+            if len(self.plan.rows) <= min(input_.chunk_rows for input_ in self.plan.data.inputs.values()):
+                self._varied.clear()  # all rows go through a draw's model at once, so it is not needed again
+            model = self.reference.model
+            with globals_restored():
+                for step, draws in steps:
+                    seed_globals(int(draws.seeds[0]))
+                    model = cast(Model, step.vary(model, draws.of(0), draws.generator(0)))
+            self._varied[key] = self.subject.around(model, self.subject.name)
+        return self._varied[key]

@@ -1,0 +1,59 @@
+"""The right answers for a check's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_invariance.batch import Dataset
+from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.errors import InvarianceError, about, named_rows
+from pytest_invariance.fields import name_of
+from pytest_invariance.inputs.cells import distinct
+from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.outputs.base import OutputKind
+
+
+@dataclass(frozen=True)
+class LabelColumn:
+    data: Dataset
+    name: str
+    label_map: Mapping[str, str] | None
+
+    def mapped(self, rows: Array) -> Column:
+        column = self.data.column(self.name)[rows]
+        if not self.label_map:
+            return column
+        codes, values = pd.factorize(self.data.cells(self.name)[rows])
+        names = (name_of(value) for value in values.tolist())
+        return objects([*(self.label_map.get(name, name) for name in names), None])[codes]
+
+    def present(self) -> Array:
+        return np.flatnonzero(~is_missing(self.data.column(self.name)))
+
+    def read(self, kind: OutputKind, rows: Array) -> Array:
+        """One label for each of `rows`. Whether labels are names or indices is judged on all rows where it can be."""
+        present = self.present()
+        with about(f"{self.data.name}, column {self.name}"):
+            if len(gaps := np.setdiff1d(rows, present, assume_unique=True)):
+                raise InvarianceError(
+                    f"there is no label on {named_rows(gaps)}. Label them, or leave them out with "
+                    f"`where: {{{self.name}: {{missing: false}}}}`."
+                )
+            try:
+                return kind.read_labels(self.mapped(present))[np.searchsorted(present, rows)]
+            except InvarianceError:
+                return kind.read_labels(self.mapped(rows))
+
+    def aliases(self, classes: list[str]) -> dict[str, list[Any]]:
+        """For filters: the stored values that each class's name stands for."""
+        column = self.data.column(self.name)
+        if not (self.label_map or classes) or column.ndim > 1 or not all(map(pd.api.types.is_scalar, column[:100])):
+            return {}
+        values = {name_of(value): value for value in distinct(column)}
+        aliases: dict[str, list[Any]] = {}
+        for stored, name in (self.label_map or {str(index): name for index, name in enumerate(classes)}).items():
+            if stored in values and name not in values:
+                aliases.setdefault(name, []).append(values[stored])
+        return aliases

@@ -1,0 +1,1 @@
+"""Hunts for the smallest change that breaks a check."""

@@ -1,0 +1,1 @@
+"""What an output should do when its input is varied. Every named `Expectation` here is registered."""

@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+from typing import ClassVar
+
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.comparison import Comparison, Standard
+from pytest_invariance.steps import Step
+from pytest_invariance.transforms.chain import Chain, Edit
+
+
+class Expectation(Step):
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Traits of the output: keys of `needs.OF_THE_OUTPUT`."""
+    gives: ClassVar[str] = "target"
+    """Either an expected output, "target", or only a "direction"."""
+
+    def check(self, chain: Chain, kind: type[OutputKind] | None) -> None:
+        """Refuses a chain or an output that it cannot follow. `kind` is None until a model has stated its own."""
+
+    def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
+        return clean
+
+    def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
+        """The right answers for the transformed rows."""
+        return kind.as_labels(self.expected(kind, kind.as_outputs(labels), edit))
+
+    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
+        return compared(kind, observed, self.expected(kind, clean, edit), standard)
+
+
+class Same(Expectation):
+    """The output stays as it was. A nuisance expects this unless it says otherwise."""
+
+    name = "same"
+
+    def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
+        return labels
+
+
+def compared(
+    kind: OutputKind,
+    observed: Array,
+    expected: Array,
+    standard: Standard,
+    *,
+    change: Array | None = None,
+    flipped: Array | None = None,
+) -> Comparison:
+    """`change` and `flipped` replace the kind's own, for an expectation that knows better."""
+    change = kind.change(observed, expected) if change is None else change
+    change = np.where(change <= standard.rounding, 0.0, change)
+    unjudged = np.where(np.isnan(change), np.nan, 0.0)
+    if flipped is None and "decision" in kind.traits:
+        flipped = kind.flipped(observed, expected)
+    if standard.relative:
+        change = relative_to(change, kind.scale(expected), standard)
+    return Comparison(
+        change=change,
+        violated=exceeds(change, standard.tolerance or 0) + unjudged,
+        expected=expected,
+        flipped=None if flipped is None else (flipped & (change > 0)) + unjudged,
+    )
+
+
+def relative_to(amount: Array, size: Array, standard: Standard) -> Array:
+    """An expected output of 0 has no size, so the model's rounding stands in for it."""
+    return np.asarray(amount / np.maximum(size, np.maximum(standard.rounding, 1e-12)))
+
+
+def exceeds(amount: Array, limit: float) -> Array:
+    """With slack: 0.4 - 0.1 is above 0.3 in floating point."""
+    return np.asarray(amount > limit + 1e-9 * abs(limit))

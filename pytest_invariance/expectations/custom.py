@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import copy
+
+from pydantic import Field
+
+from pytest_invariance.columns import python_value
+from pytest_invariance.draws import globals_restored, seed_globals
+from pytest_invariance.errors import InvarianceError, about, located, named_rows
+from pytest_invariance.expectations.base import Expectation
+from pytest_invariance.fields import FunctionName
+from pytest_invariance.lazy import Array
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.transforms.custom import Call
+from pytest_invariance.usercode import guarded
+
+
+class CallExpectation(Expectation):
+    """The output equals `function(clean output, rng, **parameters)`, with the transform's parameters and draws."""
+
+    name = "call"
+    main = "function"
+
+    function: FunctionName = Field(description="`module:name`.")
+
+    def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
+        function, returned = self.function.load(), []
+        repeated = next((drawn for step, drawn, *_ in edit if isinstance(step, Call)), edit.draws[0])
+        with globals_restored(), located(self.function.place):
+            for index, output in enumerate(kind.export(clean)):
+                parameters = {name: value for drawn in edit.draws for name, value in drawn.of(index).items()}
+                seed_globals(int(repeated.seeds[index]))
+                with guarded(f"{self.function}, on row {edit.before.rows[index]},"):
+                    given = copy.deepcopy(python_value(output))
+                    returned.append(function(given, repeated.generator(index), **parameters))
+            with about(str(self.function)):
+                expected = kind.read(returned, len(clean))
+                if (invalid := kind.invalid(expected)).any():
+                    raise InvarianceError(
+                        f"it returned None, NaN or infinity for {named_rows(edit.before.rows[invalid])}."
+                    )
+        return expected

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from typing import Any
+
+from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.fields import name_of
+from pytest_invariance.inputs.base import Input, InputOptions
+from pytest_invariance.lazy import pd
+from pytest_invariance.results.shown import ShownInput
+
+_MOST_SHOWN = 6_000
+
+
+class TextInput(Input):
+    """Strings. A missing cell is an empty text."""
+
+    name = "text"
+    chunk_rows = 4096
+    batch_rows = 256
+
+    def __init__(self, column: Column, options: InputOptions) -> None:
+        super().__init__(self.gather(list(column), column), options)
+
+    def present(self, values: Column) -> list[str]:
+        return [text if isinstance(text, str) else "" for text in values]
+
+    def gather(self, values: list[Any], like: Column) -> Column:
+        for value in values:
+            if not pd.api.types.is_scalar(value) or isinstance(value, bytes):
+                raise InvarianceError(f"{cell(value)} is a {type(value).__name__}, where a text belongs.")
+        missing = is_missing(objects(values))
+        return objects("" if gap else name_of(value) for value, gap in zip(values, missing, strict=True))
+
+    def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
+        text, half = self.present([value])[0], _MOST_SHOWN // 2
+        return ShownInput(text=text if len(text) <= _MOST_SHOWN else f"{text[:half]} ... {text[-half:]}")

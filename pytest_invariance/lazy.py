@@ -1,0 +1,65 @@
+"""Heavy libraries, imported on first use: collecting a contract must not pay for them."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pytest_invariance.errors import InvarianceError
+
+__all__ = ["Array", "extra", "is_tensor", "np", "pd", "special", "torch"]
+
+
+class _Deferred:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        # Tools that scan a module's globals ask for dunders, and must not set off the import.
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(sys.modules.get(self._name) or importlib.import_module(self._name), attribute)
+
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    import torch
+    from scipy import special
+
+    Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+else:
+    np, pd, torch, special = map(_Deferred, ["numpy", "pandas", "torch", "scipy.special"])
+    Array = Any
+
+
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, torch.Tensor)
+
+
+def extra(module: str, name: str, purpose: str) -> ModuleType:
+    """Imports a module of the optional extra `name`."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InvarianceError(
+            f"{purpose} needs {error.name}, which is not installed.\n"
+            f'Install it with: pip install "{_requirement(name)}"'
+        ) from None
+
+
+def _requirement(extra_name: str) -> str:
+    """The project is on no index, so the command names the place that it was installed from."""
+    import json
+    from importlib import metadata
+    from urllib.parse import urlsplit
+
+    origin = json.loads(metadata.distribution("pytest-invariance").read_text("direct_url.json") or "{}")
+    if "url" not in origin:
+        return f"path/to/pytest-invariance[{extra_name}]"
+    url = urlsplit(origin["url"])
+    without_password = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+    vcs = f"{origin['vcs_info']['vcs']}+" if "vcs_info" in origin else ""
+    return f"pytest-invariance[{extra_name}] @ {vcs}{without_password}"

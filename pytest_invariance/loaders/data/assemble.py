@@ -1,0 +1,63 @@
+"""From a format's table to the data set that checks run on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from pytest_invariance.batch import Dataset, Layout
+from pytest_invariance.columns import Column
+from pytest_invariance.errors import InvarianceError, about, listed
+from pytest_invariance.inputs.base import Input, InputOptions
+from pytest_invariance.loaders.data.base import DataFormat, Table
+from pytest_invariance.loaders.data.spec import DataSpec
+
+
+def load_data(
+    spec: DataSpec,
+    named: Collection[str],
+    folder: Path,
+    formats: Iterable[DataFormat],
+    types: Mapping[str, type[Input]],
+) -> Dataset:
+    reader = next(format_ for format_ in sorted(formats, key=lambda f: f.fallback) if format_.accepts(spec))
+    table = reader.read(spec, named)
+    columns = _spelled_as_named(table.columns, named)
+    if not len(next(iter(columns.values()), ())):
+        raise InvarianceError(f"{table.name} has no rows, so nothing can be checked.")
+    label = spec.label or table.label
+    layout, declared = _inputs(spec, table, [name for name in columns if name != label])
+    inputs: dict[str, Input] = {}
+    data = Dataset(table.name, columns, inputs, layout, label, table.digest)
+    for name in filter(None, [label, spec.group]):
+        data.column(name)
+    options = InputOptions(table.folder or folder, spec.channels, spec.range, spec.sample_rate)
+    for name, type_name in declared.items():
+        column = data.column(name)
+        with about(f"{table.name}, column {name}"):
+            inputs[name] = types[type_name](column, options)
+    return data
+
+
+def _spelled_as_named(columns: dict[str, Column], named: Collection[str]) -> dict[str, Column]:
+    """A header matches the contract whatever its case."""
+    spellings = {name.casefold(): name for name in named if name not in columns}
+    folded = [name.casefold() for name in columns]
+    return {
+        spellings.get(fold, name) if folded.count(fold) == 1 and name not in named else name: column
+        for fold, (name, column) in zip(folded, columns.items(), strict=True)
+    }
+
+
+def _inputs(spec: DataSpec, table: Table, unlabelled: list[str]) -> tuple[Layout, dict[str, str]]:
+    if spec.single_type:
+        name = spec.input or table.input
+        if name is None and len(unlabelled) != 1:
+            raise InvarianceError(
+                f"say which column of {table.name} the model reads in data.input: {listed(unlabelled)}."
+            )
+        return "single", {name or unlabelled[0]: spec.single_type}
+    if not (spec.inputs or unlabelled):
+        raise InvarianceError(f"{table.name} has no column but the label, so the model has nothing to read.")
+    inputs = spec.inputs or dict.fromkeys(unlabelled, "table")
+    return "table" if set(inputs.values()) == {"table"} else "mapping", inputs

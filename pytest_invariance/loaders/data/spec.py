@@ -1,0 +1,78 @@
+"""The `data` section of a contract."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from pytest_invariance.fields import Count, FilePath, FunctionName, Name, Names, Number, Plain, Schema, Whole
+
+SOURCES = ("path", "load", "rows", "template")
+
+
+class CsvOptions(Schema):
+    delimiter: Name | None = Field(None, description="The character between fields. Default: found from the file.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    encoding: Name | None = Field(None, description="Such as `cp1252`. Default: UTF-8.")
+    skip_rows: Annotated[Whole, Field(ge=0)] | None = Field(None, description="Lines to pass over at the top.")
+    names: Names | None = Field(None, description="The columns of a file that has no header.")
+
+
+def _typed_inputs(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    return dict.fromkeys(names, "table") if isinstance(names, list) and all(n.__hash__ for n in names) else value
+
+
+class DataSpec(Schema):
+    path: FilePath | None = Field(None, description="A table, a file of named arrays, or a folder of class folders.")
+    load: FunctionName | None = Field(None, description="A function that returns the data.")
+    args: dict[Name, Plain] = Field({}, description="Keyword arguments for `load`.")
+    rows: list[dict[Name, Plain]] | None = Field(None, description="The rows themselves, as mappings.")
+    template: Name | None = Field(None, description="A text with `{slots}`: one row for each way to fill them.")
+    fill: dict[Name, Names] = Field({}, description="The words for each slot of `template`.")
+    input: Name | None = Field(None, description="The one column or array that the model reads.")
+    type: Name | None = Field(None, description="What `input` is: text, image, audio, series or array.")
+    inputs: Annotated[
+        Annotated[dict[Name, Name], Field(min_length=1)] | None,
+        BeforeValidator(_typed_inputs, json_schema_input_type=list[Name] | dict[str, str] | str),
+    ] = Field(None, description="A list of a table's columns, or a mapping of columns to their types.")
+    label: Name | None = Field(None, description="The column of right answers.")
+    label_map: dict[Name, Name] | None = Field(None, description="From the label's values to class names.")
+    group: Name | None = Field(None, description="A column whose rows are not independent. Bounds count its groups.")
+    csv: CsvOptions = Field(CsvOptions.model_construct(), description="How a CSV or TSV file is written.")
+    channels: Literal["first", "last"] = Field("first", description="Where an array's channels are.")
+    range: tuple[Number, Number] | None = Field(None, description="The values of black and white in an image array.")
+    sample_rate: Count | None = Field(None, description="The rate that audio is brought to, in Hz.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sources = [key for key in SOURCES if getattr(self, key) is not None]
+        if len(sources) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(SOURCES)}; it has {' and '.join(sources) or 'none'}.")
+        for key, needed in [("fill", "template"), ("args", "load"), ("label_map", "label"), ("csv", "path")]:
+            if key in self.model_fields_set and getattr(self, needed) is None:
+                raise ValueError(f"`{key}` does nothing without `{needed}`. Add that, or remove it.")
+        if self.inputs and (self.input or self.type):
+            raise ValueError("has `inputs` as well as `input` or `type`. Keep one of the two forms.")
+        if self.input and not self.type and self.template is None:
+            raise ValueError("`input` needs a `type`: text, image, audio, series or array. For a table, use `inputs`.")
+        if self.label is not None and self.label in (self.inputs or [self.input]):
+            raise ValueError(f"the label {self.label} is an input too, so the model would be handed the answer.")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("`range` is [low, high], with low below high.")
+        return self
+
+    @property
+    def single_type(self) -> str | None:
+        """The type of the input, where there is just one and it is no table."""
+        return self.type or ("text" if self.template is not None and not self.inputs else None)
+
+    def input_types(self, column: str | None = None) -> set[str]:
+        """The types that the contract declares, for one column or for all."""
+        if not self.inputs:
+            return {self.single_type or "table"}
+        return {self.inputs[column]} if column in self.inputs else set(self.inputs.values())
+
+    def columns_named(self) -> list[str]:
+        return [name for name in [self.input, *(self.inputs or []), self.label, self.group] if name is not None]

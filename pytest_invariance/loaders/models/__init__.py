@@ -1,0 +1,1 @@
+"""Loading a contract's model. Every named `ModelFormat` in this package is registered."""

@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.usercode import guarded
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What a model says of its own output. The contract overrides it."""
+
+    output: str | None = None
+    classes: Sequence[str] | None = None
+    multilabel: bool = False
+
+
+class Model(ABC):
+    """A loaded model: `receive`, then the contract's preprocessing or `prepare`, then `forward`."""
+
+    stated = Stated()
+    device = "cpu"
+    epsilon = 0.0
+    """The precision that it computes in, where that is coarser than the type of its outputs shows."""
+    batch_rows: int | None = None
+    """The batch size to start from, where it knows better than the input's type."""
+    digest: str | None = None
+    """What identifies its weights, where no checkpoint file does."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def forward(self, prepared: Any) -> Any: ...
+
+    def receive(self, batch: Batch) -> Any:
+        """The batch as `preprocess` gets it."""
+        return batch.presented()
+
+    def prepare(self, inputs: Any) -> Any:
+        """What stands in for `preprocess` where the contract has none."""
+        return inputs
+
+    def predict(self, batch: Batch) -> Any:
+        with guarded("it"):
+            if self.spec.preprocess:
+                prepared = self.spec.preprocess(self.receive(batch))
+            else:
+                prepared = self.prepare(self.receive(batch))
+            raw = self.forward(prepared)
+        return self.spec.postprocess(raw) if self.spec.postprocess else raw
+
+    def keys(self, batch: Batch) -> Sequence[Hashable] | None:
+        """For each row, what the model really reads, so that rows with equal keys are predicted once."""
+        texts = [column for name, column in batch.columns.items() if batch.data.inputs[name].name == "text"]
+        return list(zip(*texts, strict=True)) if len(texts) == len(batch.columns) else None
+
+    def lengths(self, batch: Batch) -> Array | None:
+        """For each row, the length that batches are sorted by, so that little padding is computed."""
+        sized = [
+            column for column in batch.columns.values() if column.dtype == object and hasattr(column[0], "__len__")
+        ]
+        if batch.data.layout == "table" or not sized:
+            return None
+        return np.asarray(np.sum([[len(row) if hasattr(row, "__len__") else 0 for row in c] for c in sized], axis=0))
+
+    def cut_off(self, before: Batch, after: Batch) -> Array:
+        """Which rows' edits the model's own truncation hides from it."""
+        return np.zeros(len(before), bool)
+
+    def edited(self, edit: Callable[[Any], None]) -> Self:
+        raise InvarianceError(f"{self.spec.name} is no torch module, so its weights cannot be varied.")
+
+    def replaced(self, other: Any) -> Model:
+        from pytest_invariance.loaders.models.objects import adopt
+
+        return adopt(other, self.spec)
+
+
+class ModelFormat(ABC):
+    name: ClassVar[str]
+    fallback: ClassVar[bool] = False
+    """Whether it is tried only after all the others."""
+
+    @abstractmethod
+    def accepts(self, spec: ModelSpec) -> bool: ...
+
+    @abstractmethod
+    def load(self, spec: ModelSpec, data: Dataset) -> Model: ...

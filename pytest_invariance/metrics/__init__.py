@@ -1,0 +1,1 @@
+"""What a check measures. Every named `Metric` in this package is registered."""

@@ -1,0 +1,179 @@
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal
+
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.metrics.bounds import Bounds, clopper_pearson, jackknife, paired, student, unit_means
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.comparison import Comparison
+from pytest_invariance.results.verdict import ReliabilityBin
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What the model did on some rows."""
+
+    kind: OutputKind
+    outputs: Array
+    """On the transformed rows, or on the clean ones in a check that varies nothing."""
+    given_labels: Array | None = None
+    given_comparison: Comparison | None = None
+
+    @property
+    def labels(self) -> Array:
+        """For a metric that needs "labels". They have been carried through `expect`."""
+        assert self.given_labels is not None
+        return self.given_labels
+
+    @property
+    def comparison(self) -> Comparison:
+        """For a metric that needs "transform"."""
+        assert self.given_comparison is not None
+        return self.given_comparison
+
+    @cached_property
+    def decisions(self) -> Array:
+        return self.kind.decide(self.outputs)
+
+    @property
+    def hits(self) -> Array:
+        return np.asarray(self.decisions == self.labels).reshape(len(self.outputs), -1).all(axis=1)
+
+
+@dataclass(frozen=True)
+class MetricOptions:
+    """The keys of a check that its metrics read."""
+
+    focus: int | None = None
+    bins: int = 15
+    costs: Mapping[str, Mapping[str, float]] | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The scores that one value rests on: a slice's, without the rows that were not counted."""
+
+    scores: Array
+    rows: Array
+    units: Array
+    """What is independent: the row, or its group."""
+
+    @cached_property
+    def row_count(self) -> int:
+        return int(np.count_nonzero(np.diff(self.rows))) + 1 if len(self.rows) else 0
+
+    @cached_property
+    def unit_count(self) -> int:
+        return self.row_count if self.units is self.rows else len(np.unique(self.units))
+
+
+class Metric(ABC):
+    """Scores rows, then reduces the scores, so that slices cost no inference."""
+
+    name: ClassVar[str]
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Keys of `needs.OF_THE_CHECK` and `needs.OF_THE_OUTPUT`."""
+    reads: ClassVar[frozenset[str]] = frozenset()
+    """Which of the check's `class`, `bins` and `costs` it uses."""
+    better: ClassVar[Literal["lower", "higher", "zero"]] = "lower"
+    unit: ClassVar[Literal["share", "ratio", "change", "number"]] = "number"
+    """A share is from 0 to 1. A ratio may be written with `%` too. A change is in the output's units."""
+    span: ClassVar[tuple[float, float]] = (0, math.inf)
+    """The values that it can take."""
+    over_draws: ClassVar[Literal["mean", "max", "pool"]] = "pool"
+    has_bounds: ClassVar[bool] = True
+    marker: ClassVar[str | None] = None
+
+    def __init__(self, kind: OutputKind, options: MetricOptions) -> None:
+        self.kind, self.options = kind, options
+
+    @abstractmethod
+    def score(self, seen: Observations) -> Array:
+        """One number a row, or several. A row whose first is NaN is not counted."""
+
+    @abstractmethod
+    def reduce(self, scores: Array) -> float:
+        """The value on these rows, of which there is at least one. NaN where it is undefined."""
+
+    @abstractmethod
+    def blame(self, scores: Array) -> Array:
+        """How much each row makes the value worse."""
+
+    def excess(self, scores: Array, limit: float, sign: int) -> Array:
+        """`blame` against a `max` (`sign` is 1) or a `min` (-1). Above 0 is at fault."""
+        return self.blame(scores)
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        lower, upper = jackknife(lambda keep: self.reduce(sample.scores[keep]), sample.units, alpha)
+        if self.unit != "share" or lower is None or upper is None:
+            return Bounds(lower, upper)
+        # A few flawless rows show no spread, so a share is never held surer than a rate of that size.
+        rate = clopper_pearson(self.reduce(sample.scores) * sample.unit_count, sample.unit_count, alpha)
+        return Bounds(max(min(lower, rate.lower or 0), 0), min(max(upper, rate.upper or 0), 1))
+
+    def worse_by(self, value: float, reference: float) -> float:
+        if self.better == "zero":
+            return abs(value) - abs(reference)
+        return value - reference if self.better == "lower" else reference - value
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        """Bounds of `worse_by`, where `reference` holds other scores for the same entries."""
+
+        def worse_by(keep: Array) -> float:
+            return self.worse_by(self.reduce(sample.scores[keep]), self.reduce(reference[keep]))
+
+        return jackknife(worse_by, sample.units, alpha)
+
+    def against_baseline(self, scores: Array, baseline: Array) -> Array:
+        """For a metric that needs "baseline": each row's score, from what `score` gave for both models."""
+        return scores
+
+    def extras(self, sample: Sample) -> dict[str, float]:
+        """Other figures to print beside the value."""
+        return {}
+
+    def reliability(self, sample: Sample) -> list[ReliabilityBin]:
+        return []
+
+
+class Mean(Metric):
+    """The mean of one score a row."""
+
+    over_draws: ClassVar[Literal["mean", "max", "pool"]] = "mean"
+
+    @property
+    def bounded(self) -> bool:
+        """Whether every score is from 0 to 1, which allows exact bounds and an early stop."""
+        return self.unit == "share" or (self.unit == "change" and self.span[0] == 0 and "share" in self.kind.traits)
+
+    def reduce(self, scores: Array) -> float:
+        return float(scores.mean())
+
+    def blame(self, scores: Array) -> Array:
+        return np.asarray({"lower": np.positive, "higher": np.negative, "zero": np.abs}[self.better](scores))
+
+    def excess(self, scores: Array, limit: float, sign: int) -> Array:
+        return np.asarray(sign * (scores - limit))
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        if self.bounded:
+            return clopper_pearson(self.reduce(sample.scores) * sample.unit_count, sample.unit_count, alpha)
+        return student(unit_means(sample.scores, sample.units), alpha)
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        if self.better == "zero":
+            return super().difference_bounds(sample, reference, alpha)
+        differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
+        return (paired if self.bounded else student)(unit_means(differences, sample.units), alpha)
+
+
+class Rate(Mean):
+    """The share of rows on which something happens."""
+
+    unit = "share"
+    span = (0, 1)

@@ -1,0 +1,129 @@
+"""Whether the probabilities mean what they say."""
+
+from __future__ import annotations
+
+import math
+
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Sample
+from pytest_invariance.metrics.bounds import Bounds, z_score
+from pytest_invariance.metrics.classification import FromProbabilities
+from pytest_invariance.results.verdict import ReliabilityBin
+
+_ONE_CLASS = frozenset({"labels", "target", "probabilities", "classes"})
+_HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
+
+
+def top_label(seen: Observations) -> tuple[Array, Array]:
+    """Each row's highest probability, and whether that class is right. A `threshold` plays no part."""
+    probabilities = seen.outputs
+    top = probabilities.argmax(axis=1) if probabilities.shape[1] > 2 else probabilities[:, 1] >= probabilities[:, 0]
+    return probabilities.max(axis=1), np.asarray(top == seen.labels, float)
+
+
+class Nll(Mean):
+    """The mean negative log of the right class's probability."""
+
+    name = "nll"
+    needs = frozenset({"labels", "target", "probabilities"})
+    marker = "calibration"
+
+    def score(self, seen: Observations) -> Array:
+        if self.kind.multilabel:
+            right = np.where(seen.labels, seen.outputs, 1 - seen.outputs)
+        else:
+            right = np.take_along_axis(seen.outputs, seen.labels[:, None], axis=1)
+        return np.asarray(-np.log(np.maximum(right, np.finfo(float).eps)).mean(axis=1))
+
+
+class Brier(Mean):
+    """The mean of (p - y)² for two classes, summed over the classes for more."""
+
+    name = "brier"
+    needs = frozenset({"labels", "target", "probabilities"})
+    marker = "calibration"
+
+    def score(self, seen: Observations) -> Array:
+        squares = (seen.outputs - self.kind.as_outputs(seen.labels)) ** 2
+        return np.asarray(
+            squares.mean(axis=1) if self.kind.multilabel or squares.shape[1] == 2 else squares.sum(axis=1)
+        )
+
+
+class Overconfidence(Mean):
+    """Mean confidence minus accuracy."""
+
+    name = "overconfidence"
+    needs = _ONE_CLASS
+    unit = "ratio"
+    span = (-1, 1)
+    marker = "calibration"
+
+    def score(self, seen: Observations) -> Array:
+        confidence, hit = top_label(seen)
+        return np.asarray(confidence - hit)
+
+
+class Ece(Metric):
+    """Top-label expected calibration error, in `bins` bins of equal width."""
+
+    name = "ece"
+    needs = _ONE_CLASS
+    reads = frozenset({"bins"})
+    unit = "share"
+    span = (0, 1)
+    marker = "calibration"
+
+    def score(self, seen: Observations) -> Array:
+        return np.column_stack(top_label(seen))
+
+    def _sums(self, scores: Array, values: Array) -> Array:
+        bins = np.minimum((scores[:, 0] * self.options.bins).astype(int), self.options.bins - 1)
+        return np.bincount(bins, values)
+
+    def reduce(self, scores: Array) -> float:
+        return float(np.abs(self._sums(scores, scores[:, 1] - scores[:, 0])).sum() / len(scores))
+
+    def blame(self, scores: Array) -> Array:
+        confidence, hit = scores.T
+        overconfident = confidence.mean() >= hit.mean()
+        return np.asarray(confidence * (1 - hit) if overconfident else (1 - confidence) * hit)
+
+    def _variances(self, sample: Sample) -> tuple[Array, Array]:
+        """Each bin's variance over n², as seen and for a perfect model. Entries of one unit count as one."""
+        confidence, hit = sample.scores.T
+        scale = len(confidence) * sample.unit_count
+        perfect = self._sums(sample.scores, confidence * (1 - confidence)) / scale
+        return np.maximum(self._sums(sample.scores, (hit - confidence) ** 2) / scale, perfect), perfect
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        """ECE is biased upward, so the lower bound first takes off what noise alone would score."""
+        value, (variances, _) = self.reduce(sample.scores), self._variances(sample)
+        half = z_score(alpha) * math.sqrt(variances.sum())
+        debiased = value - _HALF_NORMAL_MEAN * np.sqrt(variances).sum() - math.sqrt(1 - 2 / math.pi) * half
+        overall = abs((sample.scores[:, 1] - sample.scores[:, 0]).mean()) - half
+        return Bounds(float(max(0, debiased, overall)), value + half)
+
+    def extras(self, sample: Sample) -> dict[str, float]:
+        return {"perfect": float(_HALF_NORMAL_MEAN * np.sqrt(self._variances(sample)[1]).sum())}
+
+    def reliability(self, sample: Sample) -> list[ReliabilityBin]:
+        sums = (self._sums(sample.scores, values) for values in (*sample.scores.T, np.ones(len(sample.scores))))
+        return [
+            ReliabilityBin(confidence=confidence / rows, accuracy=hits / rows, rows=round(rows))
+            for confidence, hits, rows in zip(*sums, strict=True)
+            if rows
+        ]
+
+
+class ClassBias(FromProbabilities):
+    """The gap between a class's mean probability and its share of the rows, relative to that share."""
+
+    name = "class_bias"
+    better = "lower"
+    unit = "ratio"
+    span = (0, math.inf)
+    marker = "calibration"
+
+    def of_class(self, probabilities: Array, truth: Array) -> float:
+        return float(abs(probabilities.mean() / truth.mean() - 1)) if truth.any() else math.nan

@@ -1,0 +1,105 @@
+"""How an output answered a transform."""
+
+from __future__ import annotations
+
+import math
+
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate, Sample
+from pytest_invariance.metrics.bounds import Bounds
+
+
+class FlipRate(Rate):
+    """The share of rows whose decision is not the expected one."""
+
+    name = "flip_rate"
+    needs = frozenset({"transform", "target", "decision"})
+
+    def score(self, seen: Observations) -> Array:
+        return np.asarray(seen.comparison.flipped)
+
+
+class MeanChange(Mean):
+    """The mean change between the observed and the expected output."""
+
+    name = "mean_change"
+    needs = frozenset({"transform", "target"})
+    unit = "change"
+
+    def score(self, seen: Observations) -> Array:
+        return seen.comparison.change
+
+
+class MaxChange(Metric):
+    """The largest change between the observed and the expected output."""
+
+    name = "max_change"
+    needs = frozenset({"transform", "target"})
+    unit = "change"
+    over_draws = "max"
+    has_bounds = False
+
+    def score(self, seen: Observations) -> Array:
+        return seen.comparison.change
+
+    def reduce(self, scores: Array) -> float:
+        return float(scores.max())
+
+    def blame(self, scores: Array) -> Array:
+        return scores
+
+    def excess(self, scores: Array, limit: float, sign: int) -> Array:
+        return np.asarray(sign * (scores - limit))
+
+
+class ViolationRate(Rate):
+    """The share of rows whose change is over `tolerance`; for a direction, that moved less than `by` but had room."""
+
+    name = "violation_rate"
+    needs = frozenset({"transform"})
+
+    def score(self, seen: Observations) -> Array:
+        return seen.comparison.violated
+
+
+class WrongWayRate(Rate):
+    """The share of rows that moved the other way by more than `tolerance`."""
+
+    name = "wrong_way_rate"
+    needs = frozenset({"transform", "direction"})
+
+    def score(self, seen: Observations) -> Array:
+        return np.asarray(seen.comparison.wrong_way)
+
+
+class MeanEffect(Mean):
+    """The mean move in the expected direction."""
+
+    name = "mean_effect"
+    needs = frozenset({"transform", "direction"})
+    better = "higher"
+    unit = "change"
+    span = (-math.inf, math.inf)
+
+    def score(self, seen: Observations) -> Array:
+        return np.asarray(seen.comparison.effect)
+
+
+class Rows(Metric):
+    """How many rows were counted."""
+
+    name = "rows"
+    better = "higher"
+    over_draws = "max"
+
+    def score(self, seen: Observations) -> Array:
+        return np.ones(len(seen.outputs))
+
+    def reduce(self, scores: Array) -> float:
+        return len(scores)
+
+    def blame(self, scores: Array) -> Array:
+        return np.zeros(len(scores))
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        return Bounds(sample.row_count, sample.row_count)

@@ -1,0 +1,67 @@
+"""How far numbers are from the right ones."""
+
+from __future__ import annotations
+
+import math
+
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
+from pytest_invariance.outputs.values import difference, reduced
+
+_VALUES = frozenset({"labels", "target", "values"})
+
+
+def _errors(seen: Observations) -> Array:
+    return difference(seen.outputs, seen.labels, "label")
+
+
+class Mae(Mean):
+    """The mean absolute error."""
+
+    name = "mae"
+    needs = _VALUES
+
+    def score(self, seen: Observations) -> Array:
+        return reduced(np.mean, np.abs(_errors(seen)))
+
+
+class Rmse(Metric):
+    """The root of the mean squared error."""
+
+    name = "rmse"
+    needs = _VALUES
+    over_draws = "mean"
+
+    def score(self, seen: Observations) -> Array:
+        return reduced(np.mean, _errors(seen) ** 2)
+
+    def reduce(self, scores: Array) -> float:
+        return math.sqrt(scores.mean())
+
+    def blame(self, scores: Array) -> Array:
+        return scores
+
+
+class Bias(Mean):
+    """The mean of output minus label. It has a sign, so give it a `min` as well as a `max`."""
+
+    name = "bias"
+    needs = _VALUES
+    better = "zero"
+    span = (-math.inf, math.inf)
+
+    def score(self, seen: Observations) -> Array:
+        return reduced(np.mean, _errors(seen))
+
+
+class Coverage(Rate):
+    """The share of labels inside their interval, ends included."""
+
+    name = "coverage"
+    needs = frozenset({"labels", "target", "intervals"})
+    better = "higher"
+    marker = "calibration"
+
+    def score(self, seen: Observations) -> Array:
+        below, above = (difference(seen.outputs[..., end], seen.labels, "label") for end in (0, 1))
+        return reduced(np.mean, (below <= 0) & (above >= 0))

@@ -1,0 +1,124 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pytest_invariance.columns import Column
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.results.shown import ShownOutput
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    classes: Sequence[str] | None = None
+    threshold: float | None = None
+    multilabel: bool = False
+    mapped_labels: bool = False
+    """Whether the labels came through `label_map`, so that a class's name wins over an index."""
+
+
+class OutputKind(ABC):
+    """Outputs are held as one array with a row a row, in a form that only their kind need understand."""
+
+    name: ClassVar[str]
+    multilabel: ClassVar[bool] = False
+    """Which of two kinds of one name this is."""
+    traits: ClassVar[frozenset[str]]
+    """What metrics and expectations may ask of it: the keys of `needs.OF_THE_OUTPUT`, and "share"."""
+    takes_threshold: ClassVar[bool] = False
+    discrete: ClassVar[bool] = False
+    """Whether rounding cannot explain any change at all."""
+    explainable: ClassVar[float] = 1e-3
+    """The largest change, as a share of `scale`, that float32 arithmetic in another batch can cause."""
+
+    def __init__(self, options: OutputOptions) -> None:
+        self.options = options
+        self.classes = list(options.classes or [])
+
+    @abstractmethod
+    def read(self, raw: Any, count: int) -> Array:
+        """What the model returned for `count` rows. The result shares no memory with `raw`."""
+
+    @abstractmethod
+    def change(self, observed: Array, expected: Array) -> Array:
+        """One number a row, 0 where they agree."""
+
+    @abstractmethod
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        """One row's output. `other` is the one that it is compared with, and `focus` a class that matters."""
+
+    def meet_labels(self, labels: Column) -> None:
+        """Sees the label column once, before any output is read."""
+
+    def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
+        """Refuses a sample of raw outputs, each with its number of rows, that together are not of this kind."""
+
+    def align(self, other: OutputKind) -> None:
+        """From now on, reads outputs so that they compare with those of `other`."""
+
+    def invalid(self, outputs: Array) -> Array:
+        """Which rows hold NaN or infinity."""
+        if outputs.dtype == object:
+            return np.array([not np.isfinite(row).all() for row in outputs], bool)
+        return np.asarray(~np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1))
+
+    def empty(self, outputs: Array) -> Array:
+        """Which rows hold nothing, as from a detector that finds nothing."""
+        return np.zeros(len(outputs), bool)
+
+    def scale(self, outputs: Array) -> Array:
+        """Each row's size, in the units of `change`."""
+        return np.ones(len(outputs))
+
+    def distance(self, observed: Array, clean: Array) -> Array:
+        """Like `change`, but above 0 for any move at all."""
+        return self.change(observed, clean)
+
+    def decide(self, outputs: Array) -> Array:
+        """With the trait "decision": one value a row. With "classes", an index into `classes`."""
+        raise NotImplementedError
+
+    def flipped(self, observed: Array, expected: Array) -> Array:
+        """With the trait "decision": which rows decide otherwise."""
+        return np.asarray(self.decide(observed) != self.decide(expected))
+
+    def decision_names(self, outputs: Array) -> Array:
+        """With the trait "decision": each row's decision as text, which is equal for two models that agree."""
+        return self.decide(outputs)
+
+    def margin(self, outputs: Array) -> Array:
+        """How far each row is from deciding otherwise. Search tries the smallest first."""
+        return np.ones(len(outputs))
+
+    def typical(self, outputs: Array) -> Array:
+        """One row that stands for them all, for the `constant` control."""
+        if outputs.dtype.kind == "f":
+            return np.asarray(outputs.mean(axis=0, keepdims=True))
+        return (
+            np.array([np.bincount(outputs).argmax()]) if outputs.ndim == 1 and outputs.dtype != object else outputs[:1]
+        )
+
+    def level(self, outputs: Array, focus: int | None) -> Array:
+        """With the trait "level": the one number a row that `rises` and `falls` judge."""
+        raise NotImplementedError
+
+    def read_labels(self, labels: Column) -> Array:
+        """The right answers, none of them missing, in the form that this kind's metrics take."""
+        raise InvarianceError(f"`output: {self.name}` has no metric that uses labels.")
+
+    def show_label(self, label: Any) -> str:
+        return str(label)
+
+    def as_outputs(self, labels: Array) -> Array:
+        """The outputs of a model that is always right, so that an expectation can carry labels too."""
+        return labels
+
+    def as_labels(self, outputs: Array) -> Array:
+        return outputs
+
+    def export(self, outputs: Array) -> Array:
+        """The inverse of `read`: outputs as the model would give them, for the user's own `expect`."""
+        return outputs

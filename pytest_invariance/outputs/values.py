@@ -1,0 +1,116 @@
+"""Outputs that are numbers in the model's own units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pytest_invariance.columns import Column, objects, stacked, untensored
+from pytest_invariance.errors import InvarianceError, listed
+from pytest_invariance.inputs.cells import numbers_in
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.raw import numbers_of
+from pytest_invariance.results.shown import ShownOutput
+
+
+def reduced(reduce: Callable[..., Any], values: Array) -> Array:
+    """One number a row, such as its mean, whether or not the rows are equal in shape."""
+    if values.dtype == object:
+        return np.array([reduce(row) if np.size(row) else 0 for row in values], float)
+    return np.asarray(reduce(values.reshape(len(values), -1), axis=1)) if values.size else np.zeros(len(values))
+
+
+def difference(observed: Array, expected: Array, what: str = "expected output") -> Array:
+    """Never broadcasts: `(n, 1) - (n,)` would be `(n, n)`."""
+    if object in (observed.dtype, expected.dtype):
+        return objects(
+            difference(np.asarray(a)[None], np.asarray(b)[None], what)[0]
+            for a, b in zip(observed, expected, strict=True)
+        )
+    if observed.squeeze().shape != expected.squeeze().shape:
+        raise InvarianceError(
+            f"a row's output has the shape {observed.shape[1:]} and its {what} {expected.shape[1:]}, so they cannot "
+            "be compared. Bring them to one shape with a `postprocess`."
+        )
+    return np.asarray(observed - expected.reshape(observed.shape))
+
+
+class Values(OutputKind):
+    """A number, a vector or a series."""
+
+    name = "values"
+    traits = frozenset({"numbers", "values", "level"})
+
+    def read(self, raw: Any, count: int) -> Array:
+        values = numbers_of(raw, count, self.name)
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    def empty(self, outputs: Array) -> Array:
+        return (
+            np.array([not np.size(row) for row in outputs])
+            if outputs.dtype == object
+            else np.full(len(outputs), not outputs.size)
+        )
+
+    def change(self, observed: Array, expected: Array) -> Array:
+        return self.scale(difference(observed, expected))
+
+    def scale(self, outputs: Array) -> Array:
+        return reduced(np.max, np.abs(outputs))
+
+    def level(self, outputs: Array, focus: int | None) -> Array:
+        return reduced(np.mean, outputs) if focus is None else reduced(np.mean, outputs[:, focus])
+
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        numbers = np.ravel(output)
+        if numbers.size > 6 and other is not None and np.size(other) == numbers.size:
+            worst = int(np.abs(numbers - np.ravel(other)).argmax())
+            return ShownOutput(text=f"{numbers[worst]:.6g} at position {worst} of {numbers.size}")
+        text = listed(numbers, "{:.6g}".format, 6)
+        return ShownOutput(text=text if numbers.size == 1 else f"[{text}]")
+
+    def read_labels(self, labels: Column) -> Array:
+        several = labels.ndim > 1 or np.ndim(labels[0])
+        values = self.read(stacked(labels), len(labels)) if several else self._numbers(labels)
+        if self.invalid(values).any():
+            raise InvarianceError("a label is NaN or infinite. Leave such rows out with `where`.")
+        return values
+
+    @staticmethod
+    def _numbers(labels: Column) -> Array:
+        return np.asarray(labels if labels.dtype == bool else numbers_in(labels), float)
+
+    def show_label(self, label: Any) -> str:
+        return self.show(label).text
+
+
+class Intervals(Values):
+    """A lower and an upper end: along the last axis, or as a pair of arrays."""
+
+    name = "intervals"
+    traits = frozenset({"numbers", "intervals", "level"})
+
+    def read(self, raw: Any, count: int) -> Array:
+        if isinstance(raw, dict) and raw.keys() == {"lower", "upper"}:
+            raw = raw["lower"], raw["upper"]
+        if isinstance(raw, tuple) and len(raw) == 2:
+            raw = np.stack([np.asarray(untensored(end)) for end in raw], axis=-1)
+        ends = numbers_of(raw, count, self.name)
+        if ends.ndim < 2 or ends.shape[-1] != 2:
+            raise InvarianceError(
+                f"it returned the shape {ends.shape}, and `output: intervals` needs a lower and an upper end: "
+                "as the last axis, or as a pair (lower, upper)."
+            )
+        if np.all(ends[..., 0] > ends[..., 1]) and count > 1:
+            raise InvarianceError("every lower end is above its upper end. Return them as (lower, upper).")
+        return ends[:, 0] if ends.shape[1:] == (1, 2) else ends
+
+    def read_labels(self, labels: Column) -> Array:
+        return Values(self.options).read_labels(labels)
+
+    def as_outputs(self, labels: Array) -> Array:
+        return np.stack([labels, labels], axis=-1)
+
+    def as_labels(self, outputs: Array) -> Array:
+        return np.asarray(outputs.mean(axis=-1))

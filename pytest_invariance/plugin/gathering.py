@@ -1,0 +1,121 @@
+"""From pytest's reports to ours."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from pytest_invariance.errors import REDACTED, InvarianceError, plural, shortened, shown_path
+from pytest_invariance.plugin.options import option
+from pytest_invariance.report.failure import failure_lines
+from pytest_invariance.report.figures import headline, printable
+from pytest_invariance.report.formats import write_report
+from pytest_invariance.report.lines import Line, as_text
+from pytest_invariance.report.summary import summary_lines
+from pytest_invariance.results.record import CheckRecord, write_records
+from pytest_invariance.results.report import Report, library_versions
+from pytest_invariance.results.verdict import Verdict
+
+
+def _write(writer: Any, lines: list[Line]) -> None:
+    for text, style in lines:
+        writer.line(text, **({style: True} if style else {}))
+
+
+class FailureText:
+    """What pytest prints for a failure: our lines in colour, and one line in its short summary."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        self.reprcrash = SimpleNamespace(message=headline(verdict), path=verdict.place, lineno=0)
+
+    def toterminal(self, writer: Any) -> None:
+        _write(writer, failure_lines(self.verdict, writer.fullwidth))
+
+    def __str__(self) -> str:
+        return as_text(failure_lines(self.verdict))
+
+
+class Gathering:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.verdicts: dict[str, Verdict] = {}
+        self.records: dict[Path, dict[str, CheckRecord]] = {}
+        self.written: list[str] = []
+
+    def add_collection_error(self, report: pytest.CollectReport) -> None:
+        self.verdicts[report.nodeid] = Verdict(
+            id=report.nodeid, status="error", error=shortened(report.longreprtext, 5000)
+        )
+
+    def add(self, report: pytest.TestReport) -> None:
+        if text := getattr(report, "invariance_verdict", None):
+            verdict = self.verdicts[report.nodeid] = Verdict.model_validate_json(text)
+            if report.failed and verdict.fails_build:
+                report.longrepr = FailureText(verdict)  # type: ignore[assignment]
+        elif report.failed:
+            # A crashed worker, or a fixture: either way the check has no verdict that can be trusted.
+            cause = REDACTED if option(self.config, "redact") else report.longreprtext[-3000:]
+            stage = (
+                f"its {report.when} failed" if report.when in ("setup", "call", "teardown") else "its worker crashed"
+            )
+            error = f"{report.nodeid.partition('::')[0]}: the check could not finish, as {stage}:\n{cause}"
+            self.verdicts[report.nodeid] = Verdict(id=report.nodeid, status="error", error=error)
+        elif report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else getattr(report, "wasxfail", "")
+            self.verdicts[report.nodeid] = Verdict(id=report.nodeid, status="skipped", reasons=[reason or "Skipped"])
+        if text := getattr(report, "invariance_records", None):
+            sent = json.loads(text)
+            records = self.records.setdefault((self.config.rootpath / sent["path"]).resolve(), {})
+            records.update({key: CheckRecord.model_validate(record) for key, record in sent["checks"].items()})
+
+    def report(self, collected: list[str], *, redacted: bool) -> Report:
+        """In the order of collection, whichever worker finished first."""
+        return Report(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            versions=library_versions(),
+            redacted=redacted,
+            not_run=[name for name in collected if name not in self.verdicts],
+            checks=[
+                self.verdicts[name] for name in dict.fromkeys([*collected, *self.verdicts]) if name in self.verdicts
+            ],
+        )
+
+    def write(self, report: Report, destinations: Mapping[str, Path]) -> list[str]:
+        """Stores the recorded baselines and the reports, and returns what went wrong."""
+        problems = []
+        if option(self.config, "record") and not self.records:
+            problems.append(
+                "--invariance-record recorded nothing. It needs `baseline: {recorded: FILE}` in the contract, "
+                "and a check with `max_regression` that can be measured."
+            )
+        for path, records in self.records.items():
+            try:
+                write_records(path, records)
+                self.written.append(f"recorded {plural(len(records), 'check')} in {shown_path(path)}")
+            except (InvarianceError, OSError) as error:
+                problems.append(f"nothing was recorded in {shown_path(path)}: {error}")
+        for name, path in destinations.items():
+            try:
+                write_report(report, name, path)
+                self.written.append(f"{name} report: {shown_path(path)}")
+            except OSError as error:
+                problems.append(f"{shown_path(path)} cannot be written: {error.strerror}.")
+        return problems
+
+    def show(self, report: Report, terminal: Any, problems: list[str]) -> None:
+        lines = summary_lines(report, shutil.get_terminal_size().columns) if report.checks else []
+        lines += [
+            *(Line(printable(text)) for text in self.written),
+            *(Line(printable(text), "red") for text in problems),
+        ]
+        if lines:
+            terminal.write_sep("=", "contracts")
+            _write(terminal, lines)

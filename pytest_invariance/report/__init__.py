@@ -1,0 +1,1 @@
+"""Renderers. They read results and compute no statistics, so any report can be made from the JSON alone."""

@@ -1,0 +1,139 @@
+"""The report of one check that did not pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_invariance.errors import listed, plural
+from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
+from pytest_invariance.report.lines import Line, Style, aligned, paragraph
+from pytest_invariance.report.rows import row_lines
+from pytest_invariance.results.verdict import Result, Verdict
+
+_MOST_SLICES = 6
+_MOST_MOVES = 4
+_MOST_EXAMPLES = 3
+_STYLES: dict[str, Style] = {"fail": "red", "pass": None}
+
+
+def failure_lines(verdict: Verdict, width: int = 100) -> list[Line]:
+    sections = [
+        _heading(verdict),
+        paragraph(verdict.error, "  ", "red") if verdict.error else [],
+        [line for reason in verdict.reasons for line in paragraph(reason, "  ", "red")],
+        _results(verdict),
+        list(_control_checks(verdict)),
+        list(_pattern(verdict)),
+        *_examples(verdict, width),
+        _counterexample(verdict, width),
+        [line for note in remarks(verdict) for line in paragraph(note, "  ", "yellow")],
+        paragraph(f"rerun: {verdict.rerun}", style="light") if verdict.rerun else [],
+    ]
+    return [line for section in sections if section for line in [Line(), *section]][1:]
+
+
+def remarks(verdict: Verdict) -> list[str]:
+    lineage = verdict.lineage
+    differences = [f"Differs from the baseline's lineage: {text}" for text in lineage.differences] if lineage else []
+    return [*verdict.notes, *differences, *(lineage.cautions if lineage else [])]
+
+
+def _heading(verdict: Verdict) -> list[Line]:
+    approval = verdict.approved_by and f"(approved by {verdict.approved_by})"
+    title = "   ".join(filter(None, [verdict.place, " ".join((verdict.why or "").split()), approval]))
+    claim = [text if len(text) <= 400 else f"{text[:397]}..." for text in verdict.claim]
+    if coverage := coverage_text(verdict):
+        claim[0] += f"   ({coverage})"
+    return [*(paragraph(title, style="bold") if title else []), *(Line(printable(text)) for text in claim)]
+
+
+def _results(verdict: Verdict) -> list[Line]:
+    shown: list[tuple[list[str], Style]] = []
+    for whole in (result for result in verdict.results if result.slice is None):
+        slices = [result for result in verdict.results if result.metric == whole.metric and result.slice is not None]
+        listed_slices = sorted(
+            (s for s in slices if s.status in ("fail", "excused")), key=lambda s: (s.status != "fail", s.room or 0)
+        )
+        for result in [whole, *listed_slices[:_MOST_SLICES]]:
+            shown.append((_cells(result), _STYLES.get(result.status, "yellow")))
+            if result.note and result.status != "pass":
+                shown.append((["", f"  ^ {result.note}"], "yellow"))
+        if len(listed_slices) > _MOST_SLICES:
+            shown.append((["", f"  ... {len(listed_slices) - _MOST_SLICES:,} more slices past the limit"], None))
+    return [
+        Line(text, style) for text, (_, style) in zip(aligned([cells for cells, _ in shown], "  "), shown, strict=True)
+    ]
+
+
+def _cells(result: Result) -> list[str]:
+    mark = "FAIL" if result.breaks_check else "ok" if result.status == "pass" else result.status
+    name = result.metric if result.slice is None else f"  {result.slice}"
+    return [mark, name, value_text(result), limit_text(result), evidence_text(result)]
+
+
+def _control_checks(verdict: Verdict) -> Iterator[Line]:
+    for check in verdict.control_checks:
+        if not check.caught:
+            yield Line(f"  {printable(check.id)}, on this model:")
+            yield from _results(check)
+
+
+def _pattern(verdict: Verdict) -> Iterator[Line]:
+    """What the rows at fault have in common."""
+    parts = [f"{move.source} -> {move.target}  {move.rows:,}" for move in verdict.moves[:_MOST_MOVES]]
+    if verdict.newly_wrong is not None and parts:
+        parts.append(f"right before, wrong after  {verdict.newly_wrong:,}")
+    if parts:
+        yield Line("  " + printable("      ".join(parts)))
+    if shift := verdict.shift:
+        for word, count, rows in [
+            ("broken", shift.broken, shift.broken_rows),
+            ("mended", shift.mended, shift.mended_rows),
+        ]:
+            some = f": {listed(rows[:8])}{', ...' * (count > 8)}" if rows else ""
+            yield Line(f"  newly {word} against the baseline  {plural(count, 'row')}{some}")
+    for weak in verdict.weak_slices:
+        yield Line(
+            f"  weak slice  {printable(weak.name)}: {number(weak.value, True)} of {weak.rows:,} held-out rows are at "
+            f"fault, against {number(weak.elsewhere, True)} elsewhere"
+        )
+
+
+def _examples(verdict: Verdict, width: int) -> Iterator[list[Line]]:
+    examples = verdict.examples
+    if examples and not examples[0].before:
+        yield [Line(f"  worst rows: {listed([example.row for example in examples], most=12)}")]
+        return
+    for index, example in enumerate(examples[:_MOST_EXAMPLES], 1):
+        drawn = ", ".join(
+            f"{name} {number(value, digits=4) if isinstance(value, float) else value}"
+            for name, value in example.parameters.items()
+        )
+        title = [
+            f"row {example.row}",
+            example.slice,
+            example.label and f"label {example.label}",
+            drawn and f"drawn: {drawn}",
+        ]
+        lines = [Line("  " + printable("   ".join(filter(None, title))), "bold"), *row_lines(example, width)]
+        if index == _MOST_EXAMPLES and (more := verdict.rows_at_fault - index) > 0:
+            kept = "" if verdict.rows_at_fault <= len(examples) else f"; the worst {len(examples)} are"
+            lines.append(Line(f"  ... {more:,} more{kept} in the JSON and HTML reports", "light"))
+        yield lines
+
+
+def _counterexample(verdict: Verdict, width: int) -> list[Line]:
+    found = verdict.counterexample
+    if found is None:
+        return []
+    origin = f"   ({found.origin})" if found.origin else ""
+    lines = paragraph(f"smallest change found   row {found.row}   {found.transform}{origin}", "  ", "bold")
+    lines += row_lines(found, width)
+    return [
+        *lines,
+        *(
+            [Line(), Line("  To try it on every run, add to the check:"), *paragraph(found.pin, "    ")]
+            if found.pin
+            else []
+        ),
+    ]

@@ -1,0 +1,123 @@
+"""A result's numbers as words, the same in every report."""
+
+from __future__ import annotations
+
+import unicodedata
+
+from pytest_invariance.errors import plural
+from pytest_invariance.results.verdict import Difference, Result, Verdict
+
+_JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing that a terminal or an XML file would act on."""
+    if text.isprintable():
+        return text
+    hidden = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in hidden and c not in _JOINERS else c for c in text)
+
+
+def number(value: float | None, percent: bool = False, digits: int = 3) -> str:
+    if value is None:
+        return "undefined"
+    scaled = (100 * value if percent else value) + 0.0
+    text = f"{scaled:,.0f}" if 10**digits <= abs(scaled) < 1e12 else f"{scaled:.{digits}g}"
+    return text + "%" * percent
+
+
+def limit_of(result: Result) -> float | None:
+    limit: float | None = getattr(result, result.rule) if result.rule else None
+    return limit
+
+
+def difference_of(result: Result) -> Difference | None:
+    return {"max_regression": result.regression, "max_degradation": result.degradation}.get(result.rule or "")
+
+
+def _apart_from_limit(value: float | None, result: Result) -> str:
+    """With as many digits as it takes not to look equal to a limit that it is not."""
+    limit = limit_of(result)
+    for digits in range(3, 10):
+        text = number(value, result.percent, digits)
+        if not result.room or abs(result.room) < 1e-12 or text != number(limit, result.percent, digits):
+            break
+    return text
+
+
+def value_text(result: Result) -> str:
+    return _apart_from_limit(result.value, result)
+
+
+def limit_text(result: Result) -> str:
+    limit = number(limit_of(result), result.percent, 6)
+    words = {"min": "at least {}", "max_regression": "may lose {}", "max_degradation": "may lose {}"}
+    return words.get(result.rule or "", "limit {}").format(limit)
+
+
+def room_text(result: Result) -> str:
+    if result.room is None or result.status in ("too_few", "undefined"):
+        return ""
+    if abs(result.room) < 1e-12:
+        return "at the limit"
+    return f"{number(abs(result.room), result.percent)} {'to spare' if result.room > 0 else 'past'}"
+
+
+def evidence_text(result: Result) -> str:
+    """What the value rests on: its rows, and its bound on the side of the limit."""
+    rows = plural(result.rows, "row")
+    parts = [rows if result.count is None else f"{number(result.count, digits=4)} of {rows}"]
+    if difference := difference_of(result):
+        name, reference = (
+            ("baseline", result.baseline)
+            if difference is result.regression
+            else ("untransformed", result.untransformed)
+        )
+        way = "worse" if difference.worse_by >= 0 else "better"
+        parts.insert(
+            0,
+            f"{name} {number(reference, result.percent)}, {_apart_from_limit(abs(difference.worse_by), result)} {way}",
+        )
+        if difference.lower is not None and difference.upper is not None:
+            parts.append(
+                f"loss from {number(difference.lower, result.percent)} to {number(difference.upper, result.percent)} at 95%"
+            )
+    elif not result.complete:
+        parts.append("stopped early")
+    elif (bound := result.lower if result.rule == "min" else result.upper) is not None and result.lower != result.upper:
+        parts.append(f"at {'least' if result.rule == 'min' else 'most'} {number(bound, result.percent)} at 95%")
+    if "perfect" in result.extras:
+        parts.append(f"a perfect model scores about {number(result.extras['perfect'], result.percent)}")
+    return ", ".join(parts)
+
+
+def tightest(verdict: Verdict) -> Result | None:
+    """The result to show where there is room for one: what broke the check, or else what came nearest to."""
+
+    def urgency(result: Result) -> tuple[bool, bool, float]:
+        limit = limit_of(result) or 0
+        scale = min(limit, 1 - limit) if result.percent and result.rule == "min" else limit
+        whole_and_broken = result.breaks_check and result.slice is None
+        room = 0 if result.breaks_check else (result.room or 0) / (abs(scale) or 1e-9)
+        return not result.breaks_check, not whole_and_broken, room
+
+    judged = [result for result in verdict.results if result.breaks_check or result.status == "pass"]
+    return min(judged, key=urgency, default=None)
+
+
+def coverage_text(verdict: Verdict) -> str:
+    if verdict.rows_changed is None or verdict.rows is None:
+        return ""
+    read = verdict.rows if verdict.rows_read is None else verdict.rows_read
+    more = f" read, of {verdict.rows:,}" if read < verdict.rows else ""
+    return f"changed {verdict.rows_changed:,} of {plural(read, 'row')}{more}"
+
+
+def headline(verdict: Verdict) -> str:
+    """One line that says why a check did not pass."""
+    result = tightest(verdict)
+    if verdict.error or verdict.reasons or result is None:
+        return printable(next(iter((verdict.error or "\n".join(verdict.reasons)).splitlines()), verdict.status))
+    where = f" on {result.slice}" if result.slice else ""
+    note = f": {result.note}" if result.note and (result.room or 0) >= 0 else ""
+    return printable(f"{result.metric} {value_text(result)}{where}, {limit_text(result)}{note}")

@@ -1,0 +1,169 @@
+"""One check's result."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pytest_invariance.results.counterexample import Counterexample
+from pytest_invariance.results.lineage import LineageReport
+from pytest_invariance.results.shown import InputChange, Record, ShownOutput
+
+Status = Literal["pass", "fail", "error", "known_failure", "skipped"]
+ResultStatus = Literal["pass", "fail", "excused", "too_few", "undefined"]
+Rule = Literal["max", "min", "max_regression", "max_degradation"]
+
+
+class Difference(Record):
+    """How much worse than its reference a value is, on the same rows and draws."""
+
+    worse_by: float
+    lower: float | None = None
+    upper: float | None = None
+
+
+class Result(Record):
+    """One metric on one slice, against every limit that the check sets for it."""
+
+    metric: str
+    slice: str | None = None
+    rows: int
+    value: float | None
+    lower: float | None = None
+    upper: float | None = None
+    max: float | None = None
+    min: float | None = None
+    max_regression: float | None = None
+    max_degradation: float | None = None
+    status: ResultStatus = "pass"
+    rule: Rule | None = None
+    """The limit that decided the status, or else the one with the least room left."""
+    room: float | None = None
+    """The distance to that limit, in the metric's units: negative once it is broken."""
+    complete: bool = True
+    baseline: float | None = None
+    regression: Difference | None = None
+    untransformed: float | None = None
+    degradation: Difference | None = None
+    percent: bool = False
+    count: float | None = None
+    """For a rate, the sum of the rows' scores."""
+    extras: dict[str, float] = {}
+    note: str | None = None
+
+    @property
+    def breaks_check(self) -> bool:
+        return self.status == "fail" or (self.slice is None and self.status in ("too_few", "undefined"))
+
+
+class Example(Record):
+    row: int
+    draw: int = 0
+    label: str | None = None
+    slice: str | None = None
+    parameters: dict[str, Any] = {}
+    """The values that were drawn for this row."""
+    inputs: list[InputChange] = []
+    before: ShownOutput | None = None
+    after: ShownOutput | None = None
+    """None in a check that varies nothing."""
+    expected: ShownOutput | None = None
+    baseline: ShownOutput | None = None
+    change: float | None = None
+
+
+class Move(Record):
+    """How many rows went from the expected decision to another."""
+
+    source: str
+    target: str
+    rows: int
+
+
+class RowShift(Record):
+    """The rows that differ from the baseline, by one metric."""
+
+    metric: str
+    broken: int
+    mended: int
+    broken_rows: list[int] = []
+    mended_rows: list[int] = []
+
+
+class WeakSlice(Record):
+    """Chosen on one half of the rows; the figures are the other half's."""
+
+    name: str
+    """As `column=value` or `column=low..high`, which `slices` accepts."""
+    rows: int
+    value: float
+    """The share of its rows that are at fault."""
+    elsewhere: float
+
+
+class ReliabilityBin(Record):
+    confidence: float
+    accuracy: float
+    rows: int
+
+
+class Variant(Record):
+    """One item of an `each`."""
+
+    check: str
+    parameter: str
+    value: Any
+
+
+class Provenance(Record):
+    """SHA-256 hashes of what was tested."""
+
+    contract: str
+    checkpoint: str | None = None
+    data: str | None = None
+    baseline: str | None = None
+    seed: int = 0
+    model: str | None = None
+    device: str | None = None
+
+
+class Verdict(Record):
+    id: str
+    status: Status
+    place: str | None = None
+    why: str | None = None
+    approved_by: str | None = None
+    known_failure: str | None = None
+    claim: list[str] = []
+    """What the check varies, expects and keeps to, a line each."""
+    variant: Variant | None = None
+    evidence: str | None = None
+    rows: int | None = None
+    """The rows that the check covers, of which it read `rows_read` and changed `rows_changed`."""
+    rows_read: int | None = None
+    rows_changed: int | None = None
+    results: list[Result] = []
+    reasons: list[str] = []
+    """Why it failed or was skipped, where no result says so."""
+    caught: bool = False
+    """Whether the model itself was at fault: it broke a limit or ignored its signal."""
+    error: str | None = None
+    notes: list[str] = []
+    moves: list[Move] = []
+    newly_wrong: int | None = None
+    """Rows that were right before the transform and wrong after it."""
+    examples: list[Example] = []
+    rows_at_fault: int = 0
+    shift: RowShift | None = None
+    weak_slices: list[WeakSlice] = []
+    reliability: list[ReliabilityBin] = []
+    counterexample: Counterexample | None = None
+    control_checks: list[Verdict] = []
+    """In a control's verdict: how the checks that must catch it judged it."""
+    lineage: LineageReport | None = None
+    provenance: Provenance | None = None
+    rerun: str | None = None
+    seconds: float = 0
+
+    @property
+    def fails_build(self) -> bool:
+        return self.status in ("fail", "error")

@@ -1,0 +1,1 @@
+"""What a check varies. Every named `Transform` in this package is registered."""

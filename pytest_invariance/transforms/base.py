@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+
+from pydantic import Field
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.columns import Column
+from pytest_invariance.draws import Draws
+from pytest_invariance.errors import InvarianceError, about, listed
+from pytest_invariance.fields import Name
+from pytest_invariance.lazy import Array
+from pytest_invariance.parameters import Param, Range
+from pytest_invariance.steps import Step
+
+
+class Transform(Step):
+    """A pure edit of a batch. All of its randomness comes from the `Draws` that it is handed."""
+
+    input_types: ClassVar[frozenset[str] | None] = None
+    """The types of input that it acts on. None is any."""
+    neutral: ClassVar[Mapping[str, float]] = {}
+    """The value at which a parameter changes nothing, where that is not 0. Search shrinks toward it."""
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """What the check must have for this transform to make sense, such as "search"."""
+
+    @abstractmethod
+    def apply(self, batch: Batch, draws: Draws) -> Batch: ...
+
+    def parameters(self) -> dict[str, Param[Any]]:
+        """The parameters that are drawn for each row, by the name that `Draws` knows them by."""
+        return {name: value for name, value in self if isinstance(value, Param)}
+
+    def with_parameters(self, parameters: Mapping[str, Param[Any]]) -> Self:
+        return self.model_copy(update=parameters)
+
+    def columns_named(self) -> list[str]:
+        return []
+
+    def check(self, data: Dataset) -> None:
+        """Refuses data that it cannot act on, before the model is run."""
+
+    def takes_whole(self, parameter: str, data: Dataset) -> bool:
+        """Whether a range with whole ends draws whole numbers, although the parameter's type allows others."""
+        return False
+
+    def bound(self, data: Dataset) -> Self:
+        """This transform, checked against the data and with its ranges settled."""
+        self.check(data)
+        whole = {
+            name: replace(value, whole=True)
+            for name, value in self.parameters().items()
+            if isinstance(value, Range) and value.has_whole_ends and self.takes_whole(name, data)
+        }
+        return self.with_parameters(whole)
+
+    def draw(self, rows: Array, keys: Array) -> Draws:
+        draws = Draws(rows, keys)
+        return Draws(rows, keys, {name: value.at(draws.uniform(name)) for name, value in self.parameters().items()})
+
+    def require_input(self, name: str, data: Dataset) -> None:
+        data.column(name)
+        if name not in data.inputs:
+            raise InvarianceError(
+                f"{self.name} edits the column {name}, which the model does not read, so it would change nothing. "
+                f"The inputs from {data.name} are {listed(data.inputs)}."
+            )
+
+
+class ColumnTransform(Transform):
+    """A transform of one input."""
+
+    column: Name | None = Field(None, description="The input to act on, where there are several.")
+
+    @abstractmethod
+    def edit(self, values: Column, draws: Draws, batch: Batch) -> Column:
+        """The new column. `values` must be left as it is."""
+
+    def columns_named(self) -> list[str]:
+        return [self.column] if self.column else []
+
+    def target(self, data: Dataset) -> str:
+        if self.column:
+            self.require_input(self.column, data)
+            return self.column
+        names = [name for name, input_ in data.inputs.items() if input_.name in (self.input_types or [input_.name])]
+        if len(names) != 1:
+            raise InvarianceError(f"{self.name} needs `column`, to say which input of {data.name}: {listed(names)}.")
+        return names[0]
+
+    def check(self, data: Dataset) -> None:
+        self.target(data)
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        name = self.target(batch.data)
+        with about(f"{self.name} on the column {name} of {batch.data.name}"):
+            return batch.with_columns({name: self.edit(batch[name], draws, batch)})
+
+
+@runtime_checkable
+class Adds(Protocol):
+    """A transform that `expect: slope` can follow."""
+
+    def added(self, before: Batch, after: Batch) -> Array:
+        """What each row really gained, after any clipping."""
+
+
+@runtime_checkable
+class Multiplies(Protocol):
+    """A transform that `expect: degree` can follow."""
+
+    def factor(self, before: Batch, after: Batch, draws: Draws) -> Array:
+        """What each row was really multiplied by, after any clipping."""

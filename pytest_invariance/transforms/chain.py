@@ -1,0 +1,102 @@
+"""A check's transforms, in order, and what they did to a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.draws import Draws, mixed
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.parameters import Fixed
+from pytest_invariance.transforms.base import Transform
+from pytest_invariance.transforms.model_base import ModelTransform
+from pytest_invariance.usercode import guarded
+
+
+class Applied(NamedTuple):
+    step: Transform
+    draws: Draws
+    before: Batch
+    after: Batch
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A batch before, between and after the steps of a chain."""
+
+    chain: Chain
+    draws: Sequence[Draws]
+    batches: Sequence[Batch]
+
+    @property
+    def before(self) -> Batch:
+        return self.batches[0]
+
+    @property
+    def after(self) -> Batch:
+        return self.batches[-1]
+
+    def __len__(self) -> int:
+        return len(self.before)
+
+    def __iter__(self) -> Iterator[Applied]:
+        return map(Applied, self.chain.steps, self.draws, self.batches, self.batches[1:])
+
+    def take(self, indices: Array) -> Edit:
+        draws, batches = [d.take(indices) for d in self.draws], [b.take(indices) for b in self.batches]
+        return Edit(self.chain, draws, batches)
+
+    def counted(self) -> Array:
+        """The rows that are evidence: those that it changed, or all where it was not meant to change any."""
+        return self.after.differs_from(self.before) if self.chain.edits_rows else np.ones(len(self), bool)
+
+    def drawn(self, index: int) -> dict[str, Any]:
+        """One row's values of the parameters that vary. Steps that share a name are told apart by position."""
+        found = [
+            (position, name, value)
+            for position, (step, draws) in enumerate(zip(self.chain.steps, self.draws, strict=True))
+            for name, value in draws.of(index).items()
+            if not isinstance(step.parameters().get(name), Fixed)
+        ]
+        names = [name for _, name, _ in found]
+        return {name if names.count(name) == 1 else f"{position}.{name}": value for position, name, value in found}
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A check that varies nothing has an empty chain."""
+
+    steps: tuple[Transform, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+    def __str__(self) -> str:
+        return ", then ".join(map(str, self.steps))
+
+    @property
+    def varies_model(self) -> bool:
+        return any(isinstance(step, ModelTransform) for step in self.steps)
+
+    @property
+    def edits_rows(self) -> bool:
+        return bool(self.steps) and not self.varies_model
+
+    def bound(self, data: Dataset) -> Chain:
+        return Chain(tuple(step.bound(data) for step in self.steps))
+
+    def draw(self, rows: Array, keys: Array | int) -> list[Draws]:
+        """`keys` stands for the seed, the check and the draw's number: one for all rows, or one a row."""
+        return [
+            step.draw(rows, np.broadcast_to(mixed(keys, position), len(rows)))
+            for position, step in enumerate(self.steps)
+        ]
+
+    def apply(self, batch: Batch, draws: Sequence[Draws]) -> Edit:
+        batches = [batch]
+        for step, drawn in zip(self.steps, draws, strict=True):
+            with guarded(f"the transform {step.name}"):
+                batches.append(step.apply(batches[-1], drawn))
+        return Edit(self, draws, batches)

@@ -1,0 +1,125 @@
+"""Transforms whose new input comes from the user: a function, or another column."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.columns import is_missing
+from pytest_invariance.draws import Draws, globals_restored, seed_globals
+from pytest_invariance.errors import InvarianceError, about, listed, located, unknown
+from pytest_invariance.fields import FunctionName, Name, Plain
+from pytest_invariance.inputs.base import Input
+from pytest_invariance.lazy import np, pd
+from pytest_invariance.parameters import Param
+from pytest_invariance.transforms.base import Transform
+from pytest_invariance.usercode import guarded
+
+
+class RowTransform(Transform):
+    """A transform that takes one row at a time through the user's function."""
+
+    main = "function"
+
+    function: FunctionName = Field(description="`module:name`.")
+    column: Name | None = Field(None, description="One input to hand over, instead of a dict of them all.")
+
+    def columns_named(self) -> list[str]:
+        return [self.column] if self.column else []
+
+    def check(self, data: Dataset) -> None:
+        self.function.load()
+        if self.column:
+            self.require_input(self.column, data)
+
+    def given(self, batch: Batch, index: int) -> Any:
+        """What the function gets for one row."""
+        return batch.data.inputs[self.column].one(batch[self.column][index]) if self.column else batch.row(index)
+
+    def with_rows(self, batch: Batch, returned: Sequence[Any]) -> Batch:
+        """The batch with what the function returned for each row. `None` leaves a row as it was."""
+        sole = self.column or (next(iter(batch.columns)) if batch.data.layout == "single" else None)
+        with located(self.function.place), about(f"what {self.function} returned"):
+            rows = [{} if new is None else {sole: new} if sole else self._cells(new, batch) for new in returned]
+            columns = {}
+            for name, old in batch.columns.items():
+                if any(name in row for row in rows):
+                    values = [row.get(name, old[index]) for index, row in enumerate(rows)]
+                    columns[name] = batch.data.inputs[name].gather(values, old)
+        return batch.with_columns(columns)
+
+    @staticmethod
+    def _cells(new: Any, batch: Batch) -> Mapping[str, Any]:
+        if not isinstance(new, Mapping | pd.Series):
+            raise InvarianceError(f"a {type(new).__name__} is not a row. Return a dict of columns, or set `column`.")
+        for name in dict(new).keys() - batch.columns.keys():
+            raise InvarianceError(unknown("input", name, batch.columns))
+        return dict(new)
+
+
+class Call(RowTransform):
+    """Calls `function(input, rng, **other parameters)` for one row's new input, or `None` to leave the row out."""
+
+    name = "call"
+    model_config = ConfigDict(extra="allow")
+
+    __pydantic_extra__: dict[str, Param[Plain]]
+
+    def takes_whole(self, parameter: str, data: Dataset) -> bool:
+        declared = inspect.signature(self.function.load()).parameters.get(parameter)
+        return not (declared and (declared.annotation in (float, "float") or isinstance(declared.default, float)))
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        function, returned = self.function.load(), []
+        with globals_restored(), located(self.function.place):
+            for index, row in enumerate(batch.rows):
+                seed_globals(int(draws.seeds[index]))
+                with guarded(f"{self.function}, on row {row},"):
+                    returned.append(function(self.given(batch, index), draws.generator(index), **draws.of(index)))
+        return self.with_rows(batch, returned)
+
+
+class Paired(Transform):
+    """Takes the new input from another column. A row whose cell there is missing is left out."""
+
+    name = "paired"
+    main = "column"
+
+    column: Name = Field(description="The column that holds the new input.")
+    replaces: Name | None = Field(None, description="The input that it replaces, where there are several.")
+
+    def columns_named(self) -> list[str]:
+        return [self.column, *filter(None, [self.replaces])]
+
+    def _target(self, data: Dataset) -> str:
+        others = [name for name in data.inputs if name != self.column]
+        if not self.replaces and len(others) != 1:
+            raise InvarianceError(
+                f"paired needs `replaces`, to say which input {self.column} is for: {listed(others)}."
+            )
+        return self.replaces or others[0]
+
+    def check(self, data: Dataset) -> None:
+        data.column(self.column)
+        self.require_input(self._target(data), data)
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        data, name = batch.data, self._target(batch.data)
+        present = data.derived(("present", self.column), lambda: np.flatnonzero(~is_missing(data.column(self.column))))
+        chosen = np.flatnonzero(np.isin(batch.rows, present))
+        if not len(chosen):
+            return batch
+
+        def partner() -> Input:
+            with about(f"{data.name}, column {self.column}"):
+                return type(data.inputs[name])(data.column(self.column)[present], data.inputs[name].options)
+
+        new = data.derived(("paired", self.column, name), partner).read(np.searchsorted(present, batch.rows[chosen]))
+        values = list(batch[name])
+        for index, value in zip(chosen, new, strict=True):
+            values[index] = value
+        return batch.with_columns({name: data.inputs[name].gather(values, batch[name])})

@@ -1,0 +1,39 @@
+"""Transforms that vary the model and leave the rows alone."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+from pytest_invariance.batch import Batch
+from pytest_invariance.draws import Draws
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.transforms.base import Transform
+
+
+class Variable(Protocol):
+    """What a transform may do with a model. Neither changes the model itself."""
+
+    def edited(self, edit: Callable[[Any], None]) -> Self:
+        """The same model around a copy of its torch module, which `edit` changes in place."""
+
+    def replaced(self, other: Any) -> Variable:
+        """Another module, estimator or function, with the same preprocessing."""
+
+
+class ModelTransform(Transform):
+    """Each draw is one model, which every row goes through."""
+
+    @abstractmethod
+    def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable: ...
+
+    def reference(self, model: Variable) -> Variable:
+        """The model that the varied ones are compared with."""
+        return model
+
+    def draw(self, rows: Array, keys: Array) -> Draws:
+        return super().draw(np.zeros_like(rows), keys)
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        return batch

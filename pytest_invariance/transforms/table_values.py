@@ -1,0 +1,179 @@
+"""Edits that put other values in a table's cells."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.columns import Column, objects
+from pytest_invariance.draws import Draws, mixed
+from pytest_invariance.errors import InvarianceError, about, quoted
+from pytest_invariance.fields import Name, Names, Scalar
+from pytest_invariance.inputs.cells import (
+    CELL_TYPES,
+    as_cell,
+    contents,
+    is_whole,
+    matching,
+    refuse_misspelling,
+    retyped,
+)
+from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.parameters import Fixed, OneOf, Param
+from pytest_invariance.transforms.base import Transform
+
+
+class ValueTransform(Transform):
+    input_types = CELL_TYPES | {"text"}
+
+    def columns_edited(self) -> list[str]:
+        return self.columns_named()
+
+    def check(self, data: Dataset) -> None:
+        for name in self.columns_edited():
+            self.require_input(name, data)
+
+
+class Permute(ValueTransform):
+    """Deals a column's original values out again among all the rows of the data."""
+
+    name = "permute"
+    main = "column"
+    input_types = None  # type: ignore[assignment]
+
+    column: Names = Field(description="The column, or a list of columns that move together.")
+    per: Names | None = Field(None, description="Columns whose groups the values stay within.")
+
+    def columns_edited(self) -> list[str]:
+        return self.column
+
+    def columns_named(self) -> list[str]:
+        return [*self.column, *(self.per or [])]
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        donors = np.empty(len(batch), np.intp)
+        for key in pd.unique(draws.keys):
+            chosen = draws.keys == key
+            donors[chosen] = self._permutation(batch.data, int(key))[batch.rows[chosen]]
+        return batch.with_columns({name: batch.data.inputs[name].read(donors) for name in self.column})
+
+    def _permutation(self, data: Dataset, key: int) -> Array:
+        def deal() -> Array:
+            groups, shuffled = data.groups(self.per or []), np.argsort(mixed(key, np.arange(len(data))))
+            donors = np.empty(len(data), np.int32)
+            donors[np.argsort(groups, kind="stable")] = shuffled[np.argsort(groups[shuffled], kind="stable")]
+            return donors
+
+        return data.derived(("permutation", key, *(self.per or [])), deal)
+
+
+class Swap(ValueTransform):
+    """Exchanges two values of a column. Several columns are swapped together."""
+
+    name = "swap"
+    main = "values"
+    literal = True
+
+    values: dict[Name, Annotated[list[Scalar], Field(min_length=2, max_length=2)]] = Field(
+        min_length=1, description="`{column: [a, b]}`."
+    )
+
+    def columns_named(self) -> list[str]:
+        return list(self.values)
+
+    def check(self, data: Dataset) -> None:
+        super().check(data)
+        for name, pair in self.values.items():
+            with about(f"{data.name}: swap cannot edit the column {name}"):
+                column = data.cells(name)
+                cells = [as_cell(value, column) for value in pair]
+                refuse_misspelling(column, cells)
+                if not matching(column, cells).any():
+                    raise InvarianceError(
+                        f"no row has {quoted(pair[0])} or {quoted(pair[1])}, so nothing would change. "
+                        f"It holds {contents(column)}."
+                    )
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        return batch.with_columns({name: self._swapped(batch, name) for name in self.values})
+
+    def _swapped(self, batch: Batch, name: str) -> Column:
+        column = batch[name]
+        a, b = (as_cell(value, batch.data.column(name)) for value in self.values[name])
+        values = np.array(pd.Series(column, dtype=column.dtype).astype(object))
+        values[matching(column, [a])], values[matching(column, [b])] = b, a
+        return retyped(values, column)
+
+
+class Set(ValueTransform):
+    """Gives every row the same value, or a drawn one."""
+
+    name = "set"
+    main = "values"
+    literal = True
+
+    values: dict[Name, Param[Scalar]] = Field(min_length=1, description="`{column: value}`.")
+
+    def columns_named(self) -> list[str]:
+        return list(self.values)
+
+    def parameters(self) -> dict[str, Param[Any]]:
+        return dict(self.values)
+
+    def with_parameters(self, parameters: Mapping[str, Param[Any]]) -> Self:
+        return self.model_copy(update={"values": {**self.values, **parameters}})
+
+    def takes_whole(self, parameter: str, data: Dataset) -> bool:
+        return is_whole(data.column(parameter))
+
+    def check(self, data: Dataset) -> None:
+        super().check(data)
+        for name, value in self.values.items():
+            choices = value.values if isinstance(value, OneOf) else [value.value] if isinstance(value, Fixed) else []
+            with about(f"{data.name}: set cannot edit the column {name}"):
+                refuse_misspelling(data.cells(name), [as_cell(choice, data.cells(name)) for choice in choices])
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        columns = {}
+        for name in self.values:
+            codes, choices = pd.factorize(draws[name])
+            cells = objects([*(as_cell(choice, batch.data.column(name)) for choice in choices.tolist()), None])
+            columns[name] = retyped(cells[codes], batch[name])
+        return batch.with_columns(columns)
+
+
+class Missing(ValueTransform):
+    """Empties a column's cells."""
+
+    name = "missing"
+    main = "column"
+
+    column: Names = Field(description="The column, or a list of columns.")
+    fill: Scalar = Field(None, description="What stands for a missing cell, if the model does not take NaN.")
+
+    def columns_named(self) -> list[str]:
+        return self.column
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        cells = objects([self.fill] * len(batch))
+        return batch.with_columns({name: batch.data.inputs[name].gather([*cells], batch[name]) for name in self.column})
+
+
+class SwapColumns(ValueTransform):
+    """Exchanges the contents of two inputs."""
+
+    name = "swap_columns"
+    main = "columns"
+    input_types = None  # type: ignore[assignment]
+
+    columns: list[Name] = Field(min_length=2, max_length=2, description="The two columns.")
+
+    def columns_named(self) -> list[str]:
+        return self.columns
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        first, second = self.columns
+        return batch.with_columns({first: batch[second], second: batch[first]})
