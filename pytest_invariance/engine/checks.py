@@ -46,7 +46,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
         worst = ledger.take(np.arange(min(len(ledger), _UNMOVED_EXAMPLES)))
     if tested and len(ledger):
         _record(experiment, ledger)
-    examples = examples_of(experiment, worst, baseline, broken and broken.slice) if len(worst) else []
+    examples = examples_of(experiment, worst, baseline, broken.slice if broken else None) if len(worst) else []
     return Verdict(
         id=check.name,
         status="fail" if reasons or any(result.breaks_check for result in results) else "pass",

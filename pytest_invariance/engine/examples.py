@@ -82,7 +82,8 @@ def examples_of(
     experiment: Experiment, entries: Ledger, baseline: Experiment | None, slice_name: str | None
 ) -> list[Example]:
     """Edits the few rows again: a sweep keeps scores, not inputs."""
-    plan, found = experiment.plan, {}
+    plan = experiment.plan
+    found: dict[int, Example] = {}
     for draw in pd.unique(entries["draw"]).tolist():
         chosen = np.flatnonzero(entries["draw"] == draw)
         if is_redacting():

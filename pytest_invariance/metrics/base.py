@@ -42,7 +42,7 @@ class Observations:
 
     @property
     def hits(self) -> Array:
-        return np.asarray(self.decisions == self.labels).reshape(len(self.outputs), -1).all(axis=1)
+        return np.asarray((self.decisions == self.labels).reshape(len(self.outputs), -1).all(axis=1))
 
 
 @dataclass(frozen=True)

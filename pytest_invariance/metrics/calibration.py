@@ -120,9 +120,7 @@ class ClassBias(FromProbabilities):
     """The gap between a class's mean probability and its share of the rows, relative to that share."""
 
     name = "class_bias"
-    better = "lower"
     unit = "ratio"
-    span = (0, math.inf)
     marker = "calibration"
 
     def of_class(self, probabilities: Array, truth: Array) -> float:

@@ -26,9 +26,6 @@ class PerClass(Metric):
     """For the check's `class`, else the second of two, else the mean over the classes."""
 
     reads = frozenset({"class"})
-    better = "higher"
-    unit = "share"
-    span = (0, 1)
 
     @property
     def focus(self) -> int | None:
@@ -40,6 +37,9 @@ class FromCounts(PerClass):
     """A ratio of right decisions. Scores are a row's decision and its label, side by side."""
 
     needs = frozenset({"labels", "target", "class sets"})
+    better = "higher"
+    unit = "share"
+    span = (0, 1)
     decided_weight: ClassVar[float]
     """The denominator is this much of the rows decided as a class, and the rest of the rows labelled so."""
 
@@ -122,13 +122,16 @@ class FromProbabilities(PerClass):
 
     def blame(self, scores: Array) -> Array:
         probabilities, truth = self.split(scores)
-        return np.maximum(np.where(truth, 1 - probabilities, probabilities).max(axis=1) - 0.5, 0)
+        return np.asarray(np.where(truth, 1 - probabilities, probabilities).max(axis=1) - 0.5)
 
 
 class Auc(FromProbabilities):
     """The area under the ROC curve: one class against the rest."""
 
     name = "auc"
+    better = "higher"
+    unit = "share"
+    span = (0, 1)
 
     def of_class(self, probabilities: Array, truth: Array) -> float:
         positives, negatives = probabilities[truth], probabilities[~truth]

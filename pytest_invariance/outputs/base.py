@@ -3,7 +3,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError
@@ -20,6 +20,13 @@ class OutputOptions:
     """Whether the labels came through `label_map`, so that a class's name wins over an index."""
 
 
+class Followed(NamedTuple):
+    expected: Array
+    change: Array
+    """Leaves out what entered or left the frame. NaN where nothing is left to compare."""
+    flipped: Array | None = None
+
+
 class OutputKind(ABC):
     """Outputs are held as one array with a row a row, in a form that only their kind need understand."""
 
@@ -28,6 +35,8 @@ class OutputKind(ABC):
     """Which of two kinds of one name this is."""
     traits: ClassVar[frozenset[str]]
     """What metrics and expectations may ask of it: the keys of `needs.OF_THE_OUTPUT`, and "share"."""
+    space: ClassVar[str | None] = None
+    """For `expect: follows`: what its positions refer to. One of "frame", "text" and "steps"."""
     takes_threshold: ClassVar[bool] = False
     discrete: ClassVar[bool] = False
     """Whether rounding cannot explain any change at all."""
@@ -103,6 +112,10 @@ class OutputKind(ABC):
 
     def level(self, outputs: Array, focus: int | None) -> Array:
         """With the trait "level": the one number a row that `rises` and `falls` judge."""
+        raise NotImplementedError
+
+    def follow(self, clean: Array, observed: Array, motions: Sequence[Sequence[Any]]) -> Followed:
+        """With a `space`: compares after carrying each clean row through its motions, one for each step that moves."""
         raise NotImplementedError
 
     def read_labels(self, labels: Column) -> Array:

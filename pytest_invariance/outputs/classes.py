@@ -63,7 +63,7 @@ class OneClass(OutputKind):
         return class_indices(labels.ravel(), self.classes, "label", way_out, named=self.options.mapped_labels)
 
     def show_label(self, label: Any) -> str:
-        return self.classes[label]
+        return self.classes[int(label)]
 
     def decision_names(self, outputs: Array) -> Array:
         return np.asarray(objects(self.classes)[self.decide(outputs)])

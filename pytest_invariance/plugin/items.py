@@ -176,6 +176,6 @@ class Workshop:
 def _checkpoint_of(contract: Contract) -> str | None:
     checkpoint = contract.model.checkpoint
     try:
-        return checkpoint and shown_path(checkpoint.path)
+        return shown_path(checkpoint.path) if checkpoint else None
     except ContractError:  # an unset variable, which the option stands in for
         return str(checkpoint)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
 
 from pytest_invariance.errors import shortened
@@ -60,7 +59,7 @@ def _texts(change: InputChange, named: bool, room: int) -> tuple[str, str]:
 
 
 def _around_difference(old: str, new: str, room: int) -> tuple[str, str]:
-    same = len(os.path.commonprefix([old, new]))
+    same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     start = max(0, min(same - room // 3, max(len(old), len(new)) - room + 3))
     lead = "..." if start else ""
     return shortened(lead + old[start:], room), shortened(lead + new[start:], room)

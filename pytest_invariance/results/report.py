@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import platform
+from contextlib import suppress
 from importlib import metadata
 
 from pytest_invariance.results.shown import Record
 from pytest_invariance.results.verdict import Verdict
 
 FORMAT = 1
-_LIBRARIES = ["pytest-invariance", "pytest", "hypothesis", "numpy", "pandas", "scipy", "pillow", "torch", "transformers", "scikit-learn", "onnxruntime"]
+_LIBRARIES = [
+    "pytest-invariance",
+    "pytest",
+    "hypothesis",
+    "numpy",
+    "pandas",
+    "scipy",
+    "pillow",
+    "torch",
+    "transformers",
+    "scikit-learn",
+    "onnxruntime",
+]
 
 
 class Report(Record):
@@ -25,5 +38,6 @@ class Report(Record):
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
-        versions.update({name: found.version for found in metadata.distributions(name=name)})
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return versions

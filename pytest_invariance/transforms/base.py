@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
@@ -26,9 +26,15 @@ class Transform(Step):
     """The value at which a parameter changes nothing, where that is not 0. Search shrinks toward it."""
     needs: ClassVar[frozenset[str]] = frozenset()
     """What the check must have for this transform to make sense, such as "search"."""
+    moves: ClassVar[str | None] = None
+    """For `expect: follows`: the `space` of the outputs that it can carry, or "nothing" if all stays in place."""
 
     @abstractmethod
     def apply(self, batch: Batch, draws: Draws) -> Batch: ...
+
+    def motions(self, before: Batch, draws: Draws) -> Sequence[Any]:
+        """Where it `moves` something: for each row, how positions moved, as that space's outputs understand it."""
+        raise NotImplementedError
 
     def parameters(self) -> dict[str, Param[Any]]:
         """The parameters that are drawn for each row, by the name that `Draws` knows them by."""

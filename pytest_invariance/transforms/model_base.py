@@ -25,6 +25,8 @@ class Variable(Protocol):
 class ModelTransform(Transform):
     """Each draw is one model, which every row goes through."""
 
+    moves = "nothing"
+
     @abstractmethod
     def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable: ...
 

@@ -21,6 +21,7 @@ from pytest_invariance.transforms.base import Transform
 
 class NumberTransform(Transform):
     input_types = CELL_TYPES
+    moves = "nothing"
 
     column: Names | None = Field(None, description="The column, or a list of columns.")
 

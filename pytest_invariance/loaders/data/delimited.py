@@ -35,6 +35,5 @@ class Delimited(DataFormat):
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
         return Table(shown_path(path), {name: from_series(frame[name]) for name in frame}, digest_of(path), path.parent)

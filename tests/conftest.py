@@ -1,0 +1,16 @@
+import sys
+
+import pytest
+from hypothesis import settings
+from workspace import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # A module that a test rewrites within one second would otherwise run from its stale bytecode.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    return Workspace(tmp_path)
