@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import json
 from pathlib import Path
 
 from pytest_invariance.errors import InvarianceError, nearest, quoted, shown_path
@@ -41,6 +43,17 @@ def stand_in(path: Path) -> str | None:
     if b"outs:" in head.splitlines() and b"md5:" in head:
         return "is a DVC stub, not the file itself. Run `dvc pull`, and name the file without `.dvc`."
     return None if head else "is empty: it has no rows and no weights. Save or fetch it again."
+
+
+def text_of(path: Path, encoding: str | None, way_out: str) -> str:
+    """A file's text, with every line ending as a newline. Without `encoding` it is Unicode, as its first bytes say."""
+    content = path.read_bytes()
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding or json.detect_encoding(content)).read()
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InvarianceError(f"line {line} is not text in the encoding {encoding or 'UTF-8'}. {way_out}") from None
+    return text.removeprefix("\ufeff")
 
 
 def digest_of(path: Path) -> str:

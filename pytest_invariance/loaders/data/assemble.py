@@ -9,8 +9,10 @@ from pytest_invariance.batch import Dataset, Layout
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, listed
 from pytest_invariance.inputs.base import Input, InputOptions
+from pytest_invariance.inputs.cells import CELL_TYPES
 from pytest_invariance.loaders.data.base import DataFormat, Table
 from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.data.usage import folded
 
 
 def load_data(
@@ -21,6 +23,8 @@ def load_data(
     types: Mapping[str, type[Input]],
 ) -> Dataset:
     reader = next(format_ for format_ in sorted(formats, key=lambda f: f.fallback) if format_.accepts(spec))
+    if spec.csv.model_fields_set and reader.name != "csv":
+        raise InvarianceError(f"data.csv does nothing for {spec.path}, which is read as {reader.name}. Remove it.")
     table = reader.read(spec, named)
     columns = _spelled_as_named(table.columns, named)
     if not len(next(iter(columns.values()), ())):
@@ -35,18 +39,29 @@ def load_data(
     for name, type_name in declared.items():
         column = data.column(name)
         with about(f"{table.name}, column {name}"):
+            if type_name in CELL_TYPES:
+                column = columns[name] = _one_value_a_row(column)
             inputs[name] = types[type_name](column, options)
     return data
 
 
 def _spelled_as_named(columns: dict[str, Column], named: Collection[str]) -> dict[str, Column]:
     """A header matches the contract whatever its case."""
-    spellings = {name.casefold(): name for name in named if name not in columns}
-    folded = [name.casefold() for name in columns]
+    spellings = {folded(name): name for name in named if name not in columns}
+    folds = [folded(name) for name in columns]
     return {
-        spellings.get(fold, name) if folded.count(fold) == 1 and name not in named else name: column
-        for fold, (name, column) in zip(folded, columns.items(), strict=True)
+        spellings.get(fold, name) if folds.count(fold) == 1 and name not in named else name: column
+        for fold, (name, column) in zip(folds, columns.items(), strict=True)
     }
+
+
+def _one_value_a_row(column: Column) -> Column:
+    if column.ndim > 1 and column.shape[1:] != (1,):
+        raise InvarianceError(
+            f"each row is an array of shape {column.shape[1:]}, which no table's cell can hold. Name it in data.input, "
+            "and say what it is in data.type: array, series, image or audio."
+        )
+    return column[:, 0] if column.ndim > 1 else column
 
 
 def _inputs(spec: DataSpec, table: Table, unlabelled: list[str]) -> tuple[Layout, dict[str, str]]:

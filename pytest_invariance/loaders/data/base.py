@@ -1,13 +1,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from pytest_invariance.columns import Column
+from pytest_invariance.errors import InvarianceError, about, located, shown_path
 from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.data.usage import Usage
+from pytest_invariance.loaders.files import digest_of, existing
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,35 @@ class DataFormat(ABC):
     @abstractmethod
     def read(self, spec: DataSpec, named: Collection[str]) -> Table:
         """`named` holds every column that the contract mentions."""
+
+
+class FileFormat(DataFormat):
+    """A format that is told by its file's ending."""
+
+    endings: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]: ...
+
+    def accepts(self, spec: DataSpec) -> bool:
+        return spec.path is not None and spec.path.path.suffix.lower() in self.endings
+
+    def read(self, spec: DataSpec, named: Collection[str]) -> Table:
+        assert spec.path
+        path = existing(spec.path)
+        with located(spec.path.place), about(shown_path(path)):
+            columns = self.columns(path, spec, Usage(spec, named))
+        return Table(shown_path(path), columns, digest_of(path), path.parent)
+
+
+@contextmanager
+def readable_as(kind: str, way_out: str = "Save or fetch it again.") -> Iterator[None]:
+    """Readers raise errors of every type for a damaged file, and their messages may quote its rows."""
+    try:
+        yield
+    except (InvarianceError, MemoryError):
+        raise
+    except Exception as error:
+        raise InvarianceError(
+            f"it cannot be read as {kind}: it is cut short, damaged or another format. {way_out}"
+        ) from error

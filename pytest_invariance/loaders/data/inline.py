@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import math
-import re
 from collections.abc import Collection
 
-from pytest_invariance.columns import from_series, objects
-from pytest_invariance.errors import InvarianceError, unknown
-from pytest_invariance.lazy import pd
+from pytest_invariance.columns import objects
+from pytest_invariance.errors import about
 from pytest_invariance.loaders.data.base import DataFormat, Table
-from pytest_invariance.loaders.data.spec import DataSpec
-
-MOST_TEMPLATE_ROWS = 1_000_000
-_SLOT = re.compile(r"\{(\w+)\}")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+from pytest_invariance.loaders.data.in_memory import columns_of_records, digest_of_columns
+from pytest_invariance.loaders.data.spec import SLOT, DataSpec
+from pytest_invariance.loaders.data.usage import Usage
 
 
 class Rows(DataFormat):
@@ -29,24 +20,26 @@ class Rows(DataFormat):
         return spec.rows is not None
 
     def read(self, spec: DataSpec, named: Collection[str]) -> Table:
-        frame = pd.DataFrame(spec.rows)
-        return Table("data.rows", {name: from_series(frame[name]) for name in frame}, _digest(spec.rows))
+        with about("data.rows"):
+            columns = columns_of_records(spec.rows or [], Usage(spec, named))
+        return Table("data.rows", columns, digest_of_columns(columns))
 
 
 class Template(DataFormat):
+    """Each slot is a column too, for filters and slices."""
+
     name = "template"
 
     def accepts(self, spec: DataSpec) -> bool:
         return spec.template is not None
 
     def read(self, spec: DataSpec, named: Collection[str]) -> Table:
-        template = spec.template or ""
-        for slot in set(_SLOT.findall(template)) - spec.fill.keys():
-            raise InvarianceError(f"data.template: {unknown('slot', slot, spec.fill)}")
-        if math.prod(map(len, spec.fill.values())) > MOST_TEMPLATE_ROWS:
-            raise InvarianceError(f"data.template makes more than {MOST_TEMPLATE_ROWS:,} rows. Shorten its `fill`.")
-        fills = [dict(zip(spec.fill, words, strict=True)) for words in itertools.product(*spec.fill.values())]
-        columns = {slot: objects(fill[slot] for fill in fills) for slot in spec.fill}
+        slots, fills = list(spec.fill), list(itertools.product(*spec.fill.values()))
+        pattern = "".join(
+            f"{{{slots.index(part)}}}" if index % 2 else part.replace("{", "{{").replace("}", "}}")
+            for index, part in enumerate(SLOT.split(spec.template or ""))
+        )
         name = spec.input or "text"
-        columns[name] = objects(_SLOT.sub(lambda slot, fill=fill: fill[slot[1]], template) for fill in fills)  # type: ignore[misc]
-        return Table("data.template", columns, _digest(template, spec.fill), input=name)
+        columns = {slot: objects(fill[index] for fill in fills) for index, slot in enumerate(slots)}
+        columns[name] = objects(itertools.starmap(pattern.format, fills))
+        return Table("data.template", columns, digest_of_columns({name: spec.template, **spec.fill}), input=name)

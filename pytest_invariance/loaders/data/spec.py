@@ -2,21 +2,71 @@
 
 from __future__ import annotations
 
+import math
+import re
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from pytest_invariance.errors import quoted, unknown
 from pytest_invariance.fields import Count, FilePath, FunctionName, Name, Names, Number, Plain, Schema, Whole
 
 SOURCES = ("path", "load", "rows", "template")
+MOST_TEMPLATE_ROWS = 1_000_000
+MOST_TEMPLATE_CHARACTERS = 200_000_000
+SLOT = re.compile(r"\{(\w+)\}")
+CellType = Literal["text", "number", "integer", "boolean", "date"]
+
+
+def _character(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or not text.isascii() or text in "\r\n\0":
+        raise ValueError(f"should be one ASCII character in quotes, such as ';', not {quoted(text)}.")
+    return text
+
+
+def _quote(text: str) -> str:
+    return "" if text.lower() in ("none", "false", "") else _character(text)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{quoted(name)} is no encoding. Common ones are utf-8, cp1252 and latin-1.") from None
+    return name
+
+
+def _date_format(text: str) -> str:
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(text), text)
+    except (ValueError, re.error):
+        text = ""
+    if "%" not in text:
+        raise ValueError("should be a format for strptime, such as '%d/%m/%Y'.")
+    return text
+
+
+_Character = Annotated[Name, AfterValidator(_character)]
 
 
 class CsvOptions(Schema):
-    delimiter: Name | None = Field(None, description="The character between fields. Default: found from the file.")
+    delimiter: _Character | None = Field(None, description="The character between fields. Default: found in the file.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
-    encoding: Name | None = Field(None, description="Such as `cp1252`. Default: UTF-8.")
+    encoding: Annotated[Name, AfterValidator(_encoding)] | None = Field(
+        None, description="Such as `cp1252`. Default: UTF-8, or UTF-16 where the file starts with its mark."
+    )
     skip_rows: Annotated[Whole, Field(ge=0)] | None = Field(None, description="Lines to pass over at the top.")
     names: Names | None = Field(None, description="The columns of a file that has no header.")
+    quote: Annotated[Name, AfterValidator(_quote)] | None = Field(
+        None, description='The character around quoted fields, or `none`. Default: `"`, and none in a .tsv file.'
+    )
+    types: dict[Name, CellType] = Field({}, description="`{column: type}`: text, number, integer, boolean or date.")
+    missing: Names = Field([], description="What else marks a missing cell, such as `?` or `-999`.")
+    date_format: Annotated[Name, AfterValidator(_date_format)] | None = Field(
+        None, description="How dates are written where day and month could be mistaken, such as `%d/%m/%Y`."
+    )
 
 
 def _typed_inputs(value: Any) -> Any:
@@ -61,7 +111,30 @@ class DataSpec(Schema):
             raise ValueError(f"the label {self.label} is an input too, so the model would be handed the answer.")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("`range` is [low, high], with low below high.")
+        if self.template is not None:
+            self._check_template(self.template)
         return self
+
+    def _check_template(self, template: str) -> None:
+        slots = SLOT.findall(template)
+        for slot in slots:
+            if slot not in self.fill:
+                raise ValueError(
+                    f"the template has a slot that `fill` has no words for: {unknown('slot', slot, self.fill)}"
+                )
+        for slot in self.fill:
+            if slot not in slots:
+                raise ValueError(f"the template has no {{{slot}}}, so its `fill` would only repeat rows. Remove it.")
+        if (name := self.input or "text") in self.fill:
+            raise ValueError(f"the slot {{{name}}} has the name of the filled text's own column. Rename the slot.")
+        rows = math.prod(map(len, self.fill.values()))
+        sizes = {slot: sum(map(len, words)) // len(words) for slot, words in self.fill.items()}
+        size = len(template) + sum(sizes[slot] for slot in slots)
+        if rows > MOST_TEMPLATE_ROWS or rows * size > MOST_TEMPLATE_CHARACTERS:
+            raise ValueError(
+                f"the template makes more than {MOST_TEMPLATE_ROWS:,} rows or {MOST_TEMPLATE_CHARACTERS:,} "
+                "characters. Shorten its `fill`."
+            )
 
     @property
     def single_type(self) -> str | None:
