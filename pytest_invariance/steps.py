@@ -56,7 +56,10 @@ def _as_written(value: Any) -> Any:
         return _as_written(value.as_written())
     if isinstance(value, BaseModel):
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
-        return {aliases.get(key) or key: _as_written(item) for key, item in value if key in value.model_fields_set}
+        given = {key: item for key, item in value if key in value.model_fields_set}
+        # A field that takes a name or a list of names holds a list either way.
+        bare = {key: item[0] for key, item in given.items() if isinstance(item, list) and [*map(type, item)] == [str]}
+        return {aliases.get(key) or key: _as_written(item) for key, item in (given | bare).items()}
     if isinstance(value, dict):
         return {key: _as_written(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -35,10 +35,10 @@ class Condition(Schema):
         def values(items: list[Any]) -> str:
             return "|".join(MISSING if item is None else name_of(item) for item in items)
 
-        ends = ["" if end is None else name_of(end) for end in (self.min, self.max)]
+        low, high = ("" if end is None else name_of(end) for end in (self.min, self.max))
         parts = [
             self.one_of and f"={values(self.one_of)}",
-            any(ends) and f"={'..'.join(ends)}",
+            f"={low}..{high}" if low and high else (low and f">={low}") or (high and f"<={high}"),
             self.none_of and f"!={values(self.none_of)}",
             self.missing is not None and f"{'=' if self.missing else '!='}{MISSING}",
         ]
@@ -106,8 +106,10 @@ def _slicing(item: Any, place: Place | None) -> Slicing:
 
 
 def _pasted(name: str) -> dict[str, Any]:
-    """A slice's name from a report: `scanner=kiosk` or `age=25..64`."""
+    """A slice's name from a report: `scanner=kiosk`, `age=25..64`, `age>=25` or `site!=north`."""
     column, _, text = name.partition("=")
+    if key := {">": "min", "<": "max", "!": "not"}.get(column[-1:]):
+        return {column[:-1]: {key: plain_scalar(text)}}
     low, dots, high = text.partition("..")
     ends = {"min": plain_scalar(low), "max": plain_scalar(high)}
     if dots and not any(isinstance(end, str) for end in ends.values()):

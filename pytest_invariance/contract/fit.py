@@ -102,8 +102,8 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
     for name, value, place in changes:
         if isinstance(value, Percent) and not ("share" in kind.traits or check.spec.relative):
             raise ContractError(
-                f"{name}: {100 * value:g}% would read as relative, but a change in {kind.name} is in the output's own units. "
-                "Write a plain number, or add `relative: true`.",
+                f"{name}: {100 * value:g}% would read as relative, but a change in {kind.name} is in the output's "
+                "own units. Write a plain number, or add `relative: true`.",
                 place,
             )
         if "share" in kind.traits and isinstance(value, int | float) and value > 1:

@@ -27,6 +27,7 @@ from pytest_invariance.lazy import np
 from pytest_invariance.results.verdict import Result, Verdict
 
 _UNMOVED_EXAMPLES = 3
+_WORST_BINS = 3
 
 
 def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
@@ -105,6 +106,9 @@ def _explained(experiment: Experiment, ledger: Ledger, broken: Result) -> tuple[
         "moves": moves_of(experiment, entries, broken),
         "weak_slices": weak_slices(experiment.plan.data, rows[judged], row_blame[judged] > 1e-12),
     }
+    if diagram := metric.reliability(sample_of(*entries.by_row(metric), None)):
+        worst_bins = sorted(diagram, key=lambda bin_: -bin_.rows * abs(bin_.confidence - bin_.accuracy))
+        fields |= {"worst_bins": worst_bins[:_WORST_BINS], "moves": [], "weak_slices": []}
     if "newly wrong" in entries:
         fields["newly_wrong"] = len(np.unique(entries["row"][entries["newly wrong"]]))
     if broken.rule == "max_regression":

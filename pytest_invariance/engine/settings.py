@@ -19,5 +19,5 @@ class Settings:
     redact: bool = False
     memory: Path | None = None
     """A folder that outlasts the run, for counterexamples to be tried again."""
-    progress: Callable[[int, int], None] | None = None
+    progress: Callable[[float, int], None] | None = None
     """Called with the rows that a check has read, and the most that it may need."""

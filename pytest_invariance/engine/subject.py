@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -59,6 +59,8 @@ class Subject:
         self.rounding = Rounding()
         inputs_rows = min(input_.batch_rows for input_ in data.inputs.values())
         self.batch_rows = model.spec.batch_size or model.batch_rows or inputs_rows
+        self.on_batch: Callable[[int], None] | None = None
+        """Told the rows of each batch that the model has answered."""
         self._forget()
 
     def _forget(self) -> None:
@@ -77,6 +79,9 @@ class Subject:
     @property
     def is_random(self) -> bool:
         return self.model.spec.samples is not None
+
+    def unpredicted(self, rows: Array) -> int:
+        return int(np.count_nonzero(~self._known[rows]))
 
     def clean(self, batch: Batch) -> Array:
         """The outputs for untransformed rows, each of which is predicted once."""
@@ -125,6 +130,8 @@ class Subject:
                         self._averaged(piece, salt, keep_raw) if self.is_random else self._read(piece, keep_raw)
                     )
                     done += len(piece)
+                    if self.on_batch:
+                        self.on_batch(len(piece))
                 except InvarianceError as error:
                     if len(piece) == 1 or self.model.spec.batch_size or not _out_of_memory(error):
                         raise

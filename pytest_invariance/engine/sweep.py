@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_invariance.engine.experiment import Experiment, Trial
@@ -49,18 +50,36 @@ class Sweep:
         return self._parts[0]
 
     def score(self, rows: Array) -> Ledger:
-        parts, progress = [], self.plan.bench.settings.progress
+        parts = []
         for batch in self.plan.batches(rows, self.experiment.device):
-            for draw in range(self.plan.check.spec.draws):
-                edit, cut_off = self.experiment.counted(self.plan.edit(batch, draw))
-                self.cut_off += cut_off
-                if len(edit):
-                    parts.append(self._entries(edit, draw))
+            with self._progress(batch.rows):
+                for draw in range(self.plan.check.spec.draws):
+                    edit, cut_off = self.experiment.counted(self.plan.edit(batch, draw))
+                    self.cut_off += cut_off
+                    if len(edit):
+                        parts.append(self._entries(edit, draw))
             self.read[batch.rows] = True
-            if progress:
-                progress(int(self.read.sum()), len(self.plan.rows))
         self._parts.append(Ledger.merged(parts))
         return self._parts[-1]
+
+    @contextmanager
+    def _progress(self, rows: Array) -> Iterator[None]:
+        """A chunk of texts can take minutes, so each batch that the model answers counts for its part of it."""
+        report, subject = self.plan.bench.settings.progress, self.experiment.subject
+        if report:
+            done, sent = int(self.read.sum()), 0
+            most = subject.unpredicted(rows) + len(rows) * self.plan.check.spec.draws * bool(self.plan.chain)
+
+            def advance(count: int) -> None:
+                nonlocal sent
+                sent += count
+                report(done + len(rows) * min(sent / max(most, 1), 1), len(self.plan.rows))
+
+            subject.on_batch = advance
+        try:
+            yield
+        finally:
+            subject.on_batch = None
 
     def _entries(self, edit: Edit, draw: int) -> Ledger:
         trial, kind, metrics = self.experiment.run(edit), self.experiment.kind, self.experiment.metrics

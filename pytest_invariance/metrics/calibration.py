@@ -86,8 +86,7 @@ class Ece(Metric):
 
     def blame(self, scores: Array) -> Array:
         confidence, hit = scores.T
-        overconfident = confidence.mean() >= hit.mean()
-        return np.asarray(confidence * (1 - hit) if overconfident else (1 - confidence) * hit)
+        return np.asarray(confidence * (1 - hit))
 
     def _variances(self, sample: Sample) -> tuple[Array, Array]:
         """Each bin's variance over n², as seen and for a perfect model. Entries of one unit count as one."""

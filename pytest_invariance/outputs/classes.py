@@ -46,7 +46,8 @@ def class_indices(values: Column, classes: Sequence[str], what: str, way_out: st
         nearer = min(by_name, by_index, key=lambda reading: reading.count(None))
         strays = [name for name, index in zip(names, nearer, strict=True) if index is None]
         raise InvarianceError(
-            f"the {what} {listed(strays, cell)} names no one class. The classes are {listed(classes, quoted)}. {way_out}"
+            f"the {what} {listed(strays, cell)} names no one class. The classes are {listed(classes, quoted)}. "
+            + way_out
         )
     return np.asarray(np.array(readings[0], np.intp)[codes])
 
@@ -157,9 +158,8 @@ class Scores(OneClass):
         decided = int(self.decide(output[None])[0])
         if focus is None and other is not None and np.abs(output - other).max() > abs(output - other)[decided] + 1e-3:
             focus = int(np.abs(output - other).argmax())
-        text = f"{self.classes[decided]} {output[decided]:.3f}"
-        also = focus is not None and focus != decided
-        return ShownOutput(text=f"{text} ({self.classes[focus or 0]} {output[focus]:.3f})" if also else text)
+        text, other_class = (f"{self.classes[index]} {_probability(output[index])}" for index in (decided, focus or 0))
+        return ShownOutput(text=text if focus in (None, decided) else f"{text} ({other_class})")
 
     def as_outputs(self, labels: Array) -> Array:
         return np.asarray(labels[:, None] == np.arange(len(self.classes)), float)
@@ -171,6 +171,10 @@ class Scores(OneClass):
 
     def export(self, outputs: Array) -> Array:
         return self.scores(outputs if self._order is None else outputs[:, np.argsort(self._order)])
+
+
+def _probability(value: float) -> str:
+    return f"{value:.2g}" if 0 < value < 0.01 else f"{value:.3f}"
 
 
 def _look_like_probabilities(scores: Array) -> Array:
@@ -209,7 +213,8 @@ class Probabilities(Scores):
         for row in scores[~_look_like_probabilities(scores)][:1]:
             raise InvarianceError(
                 f"it returned [{listed(row, '{:.4g}'.format)}] for a row, and `output: probabilities` must be from "
-                "0 to 1 and sum to 1. Write `output: logits` for raw scores, or `multilabel: true` for independent ones."
+                "0 to 1 and sum to 1. Write `output: logits` for raw scores, or `multilabel: true` if they are "
+                "independent."
             )
         return np.clip(np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores, 0, 1)
 

@@ -1,9 +1,10 @@
-"""The pytest11 entry point. A repo with no contracts imports nothing beyond this file and its two neighbours."""
+"""The pytest11 entry point. A repo with no contracts imports nothing but pytest and a few small files."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -36,6 +37,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {meaning}")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Reporter(config), "invariance-reporter")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None:
+    from pytest_invariance.plugin.workers import Dispatcher
+
+    config.pluginmanager.register(Dispatcher(specs), "invariance-dispatcher")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

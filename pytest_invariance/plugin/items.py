@@ -16,7 +16,8 @@ from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.errors import ContractError, InvarianceError, Place, listed, shown_path, unknown
 from pytest_invariance.fields import File
 from pytest_invariance.plugin.options import option, path_option, seed_option
-from pytest_invariance.plugin.progress import progress_on
+from pytest_invariance.plugin.progress import Progress
+from pytest_invariance.plugin.workers import share_threads
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.lines import as_text, paragraph
@@ -81,12 +82,14 @@ class ClaimItem(pytest.Function):
     def runtest(self) -> None:
         from pytest_invariance.engine.run import described, run
 
+        workshop = self.config.stash[_WORKSHOP]
         try:
-            bench = self.config.stash[_WORKSHOP].bench_for(self)
+            bench = workshop.bench_for(self)
         except InvarianceError as error:
             verdict = Verdict(**described(self.claim), status="error", error=str(error))
         else:
-            verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace"))
+            with workshop.progress.of(self.name):
+                verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace"))
             self._attach_records(bench)
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
         self.attachments["invariance_verdict"] = self.verdict.model_dump_json()
@@ -117,6 +120,8 @@ class Workshop:
         self._positions: dict[str, int] = {}
         self._last: dict[Path, int] = {}
         self._checkpoints: set[str] = set()
+        self.progress = Progress(self.config)
+        share_threads(self.config)
 
     def pytest_collection_finish(self) -> None:
         for position, item in enumerate(self.session.items):
@@ -149,7 +154,7 @@ class Workshop:
                 record=option(config, "record"),
                 redact=option(config, "redact"),
                 memory=cache and cache.mkdir("invariance"),
-                progress=progress_on(config),
+                progress=self.progress.show if self.progress.visible else None,
             )
             self._benches[item.path] = Bench(item.file.contract, item.file.registry, settings)
         return self._benches[item.path]

@@ -8,12 +8,11 @@ from pytest_invariance.errors import listed, plural
 from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
 from pytest_invariance.report.rows import row_lines
-from pytest_invariance.results.verdict import Result, Verdict
+from pytest_invariance.results.verdict import Verdict
 
 _MOST_SLICES = 6
 _MOST_MOVES = 4
 _MOST_EXAMPLES = 3
-_STYLES: dict[str, Style] = {"fail": "red", "pass": None}
 
 
 def failure_lines(verdict: Verdict, width: int = 100) -> list[Line]:
@@ -48,27 +47,27 @@ def _heading(verdict: Verdict) -> list[Line]:
 
 
 def _results(verdict: Verdict) -> list[Line]:
+    """Each metric on the whole set, then its worst slices. A note that several share is given once."""
     shown: list[tuple[list[str], Style]] = []
+    notes: dict[str, str] = {}
     for whole in (result for result in verdict.results if result.slice is None):
-        slices = [result for result in verdict.results if result.metric == whole.metric and result.slice is not None]
-        listed_slices = sorted(
-            (s for s in slices if s.status in ("fail", "excused")), key=lambda s: (s.status != "fail", s.room or 0)
-        )
-        for result in [whole, *listed_slices[:_MOST_SLICES]]:
-            shown.append((_cells(result), _STYLES.get(result.status, "yellow")))
-            if result.note and result.status != "pass":
-                shown.append((["", f"  ^ {result.note}"], "yellow"))
-        if len(listed_slices) > _MOST_SLICES:
-            shown.append((["", f"  ... {len(listed_slices) - _MOST_SLICES:,} more slices past the limit"], None))
-    return [
-        Line(text, style) for text, (_, style) in zip(aligned([cells for cells, _ in shown], "  "), shown, strict=True)
-    ]
-
-
-def _cells(result: Result) -> list[str]:
-    mark = "FAIL" if result.breaks_check else "ok" if result.status == "pass" else result.status
-    name = result.metric if result.slice is None else f"  {result.slice}"
-    return [mark, name, value_text(result), limit_text(result), evidence_text(result)]
+        slices = [
+            r for r in verdict.results if r.metric == whole.metric and r.slice and r.status in ("fail", "excused")
+        ]
+        slices.sort(key=lambda result: (result.status != "fail", result.room or 0))
+        for result in [whole, *slices[:_MOST_SLICES]]:
+            star = (
+                notes.setdefault(result.note, "*" * (len(notes) + 1)) if result.note and result.status != "pass" else ""
+            )
+            mark = "FAIL" if result.breaks_check else "ok" if result.status == "pass" else result.status
+            name = result.metric if result.slice is None else f"  {result.slice}"
+            cells = [mark + star, name, value_text(result), limit_text(result), evidence_text(result)]
+            shown.append((cells, "red" if result.breaks_check else None if result.status == "pass" else "yellow"))
+        if len(slices) > _MOST_SLICES:
+            shown.append((["", f"  ... {plural(len(slices) - _MOST_SLICES, 'more slice')} past the limit"], None))
+    table = aligned([cells for cells, _ in shown], "  ")
+    lines = [Line(text, style) for text, (_, style) in zip(table, shown, strict=True)]
+    return [*lines, *(Line(f"  {star} {printable(note)}", "yellow") for note, star in notes.items())]
 
 
 def _control_checks(verdict: Verdict) -> Iterator[Line]:
@@ -85,6 +84,10 @@ def _pattern(verdict: Verdict) -> Iterator[Line]:
         parts.append(f"right before, wrong after  {verdict.newly_wrong:,}")
     if parts:
         yield Line("  " + printable("      ".join(parts)))
+    for bin_ in verdict.worst_bins:
+        said, right = number(bin_.confidence, True), number(bin_.accuracy, True)
+        way = "overconfident " if bin_.confidence > bin_.accuracy else "underconfident"
+        yield Line(f"  {way}  on {plural(bin_.rows, 'row')} it is {said} sure, and {right} right")
     if shift := verdict.shift:
         for word, count, rows in [
             ("broken", shift.broken, shift.broken_rows),
@@ -129,11 +132,6 @@ def _counterexample(verdict: Verdict, width: int) -> list[Line]:
     origin = f"   ({found.origin})" if found.origin else ""
     lines = paragraph(f"smallest change found   row {found.row}   {found.transform}{origin}", "  ", "bold")
     lines += row_lines(found, width)
-    return [
-        *lines,
-        *(
-            [Line(), Line("  To try it on every run, add to the check:"), *paragraph(found.pin, "    ")]
-            if found.pin
-            else []
-        ),
-    ]
+    if found.pin:
+        lines += [Line(), Line("  To try it on every run, add to the check:"), *paragraph(found.pin, "    ")]
+    return lines

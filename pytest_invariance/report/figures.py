@@ -66,23 +66,10 @@ def room_text(result: Result) -> str:
 def evidence_text(result: Result) -> str:
     """What the value rests on: its rows, and its bound on the side of the limit."""
     rows = plural(result.rows, "row")
-    parts = [rows if result.count is None else f"{number(result.count, digits=4)} of {rows}"]
     if difference := difference_of(result):
-        name, reference = (
-            ("baseline", result.baseline)
-            if difference is result.regression
-            else ("untransformed", result.untransformed)
-        )
-        way = "worse" if difference.worse_by >= 0 else "better"
-        parts.insert(
-            0,
-            f"{name} {number(reference, result.percent)}, {_apart_from_limit(abs(difference.worse_by), result)} {way}",
-        )
-        if difference.lower is not None and difference.upper is not None:
-            parts.append(
-                f"loss from {number(difference.lower, result.percent)} to {number(difference.upper, result.percent)} at 95%"
-            )
-    elif not result.complete:
+        return f"{_difference_text(result, difference)}, {rows}"
+    parts = [rows if result.count is None else f"{round(result.count, 2):,.10g} of {rows}"]
+    if not result.complete:
         parts.append("stopped early")
     elif (bound := result.lower if result.rule == "min" else result.upper) is not None and result.lower != result.upper:
         parts.append(f"at {'least' if result.rule == 'min' else 'most'} {number(bound, result.percent)} at 95%")
@@ -91,18 +78,29 @@ def evidence_text(result: Result) -> str:
     return ", ".join(parts)
 
 
+def _difference_text(result: Result, difference: Difference) -> str:
+    name = "baseline" if difference is result.regression else "untransformed"
+    sign, way = (1, "worse") if difference.worse_by >= 0 else (-1, "better")
+    text = f"{_apart_from_limit(abs(difference.worse_by), result)} {way} than {name}"
+    text += f" {number(getattr(result, name), result.percent)}"
+    if difference.lower is None or difference.upper is None:
+        return text
+    low, high = (number(end, result.percent, 2) for end in sorted([sign * difference.lower, sign * difference.upper]))
+    return f"{text} (by {low} to {high} at 95%)"
+
+
 def tightest(verdict: Verdict) -> Result | None:
     """The result to show where there is room for one: what broke the check, or else what came nearest to."""
+    if broken := [result for result in verdict.results if result.breaks_check]:
+        first = [result for result in broken if result.metric == broken[0].metric]
+        return min(first, key=lambda result: (result.slice is not None, result.room or 0))
 
-    def urgency(result: Result) -> tuple[bool, bool, float]:
+    def share_of_room(result: Result) -> float:
         limit = limit_of(result) or 0
         scale = min(limit, 1 - limit) if result.percent and result.rule == "min" else limit
-        whole_and_broken = result.breaks_check and result.slice is None
-        room = 0 if result.breaks_check else (result.room or 0) / (abs(scale) or 1e-9)
-        return not result.breaks_check, not whole_and_broken, room
+        return (result.room or 0) / (abs(scale) or 1e-9)
 
-    judged = [result for result in verdict.results if result.breaks_check or result.status == "pass"]
-    return min(judged, key=urgency, default=None)
+    return min((result for result in verdict.results if result.status == "pass"), key=share_of_room, default=None)
 
 
 def coverage_text(verdict: Verdict) -> str:

@@ -156,6 +156,8 @@ class Verdict(Record):
     shift: RowShift | None = None
     weak_slices: list[WeakSlice] = []
     reliability: list[ReliabilityBin] = []
+    worst_bins: list[ReliabilityBin] = []
+    """Where a broken calibration limit is most at fault, on the slice that broke it."""
     counterexample: Counterexample | None = None
     control_checks: list[Verdict] = []
     """In a control's verdict: how the checks that must catch it judged it."""
