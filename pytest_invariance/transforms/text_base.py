@@ -5,38 +5,31 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, TypeVar
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import Column, objects
-from pytest_invariance.draws import Draws
+from pytest_invariance.draws import Draws, key_of
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.inputs.cells import contents, retyped
+from pytest_invariance.splices import Splice, TextMotion, spliced
 from pytest_invariance.transforms.base import ColumnTransform
 
-
-class Splice(NamedTuple):
-    """`text[start:end]` becomes `new`. An insertion has `start == end`."""
-
-    start: int
-    end: int
-    new: str
-
-
-def spliced(text: str, splices: Sequence[Splice]) -> str:
-    pieces, position = [], 0
-    for start, end, new in splices:
-        pieces += [text[position:start], new]
-        position = end
-    return "".join([*pieces, text[position:]])
+T = TypeVar("T")
 
 
 def substitutions(pattern: re.Pattern[str], text: str, replace: Callable[[str], str]) -> list[Splice]:
     return [Splice(match.start(), match.end(), replace(match[0])) for match in pattern.finditer(text)]
 
 
+def pick(options: Sequence[T], draws: Draws, index: int, purpose: object) -> T:
+    """One of the options, fixed by the row and the purpose. A hash, so that no release of NumPy can change it."""
+    return options[key_of(int(draws.seeds[index]), purpose) % len(options)]
+
+
 class TextTransform(ColumnTransform):
     input_types: ClassVar[frozenset[str] | None] = frozenset({"text", "table", "category"})
+    moves = "text"
 
     @abstractmethod
     def splices(self, text: str, draws: Draws, index: int) -> Iterable[Splice]:
@@ -68,3 +61,8 @@ class TextTransform(ColumnTransform):
     def edit(self, values: Column, draws: Draws, batch: Batch) -> Column:
         edits = zip(values, self.splices_of(values, draws), strict=True)
         return retyped(objects(spliced(text, splices) if splices else text for text, splices in edits), values)
+
+    def motions(self, before: Batch, draws: Draws) -> list[TextMotion]:
+        name = self.target(before.data)
+        edits = zip(before[name], self.splices_of(before[name], draws), strict=True)
+        return [TextMotion(name, text if isinstance(text, str) else "", splices) for text, splices in edits]
