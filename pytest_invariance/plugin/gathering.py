@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,10 +17,11 @@ from pytest_invariance.plugin.options import option
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.figures import headline, printable
 from pytest_invariance.report.formats import write_report
+from pytest_invariance.report.junit import junit_properties
 from pytest_invariance.report.lines import Line, as_text
 from pytest_invariance.report.summary import summary_lines
 from pytest_invariance.results.record import CheckRecord, write_records
-from pytest_invariance.results.report import Report, library_versions
+from pytest_invariance.results.report import Report, contract_of, library_versions
 from pytest_invariance.results.verdict import Verdict
 
 
@@ -49,6 +50,7 @@ class Gathering:
         self.verdicts: dict[str, Verdict] = {}
         self.records: dict[Path, dict[str, CheckRecord]] = {}
         self.written: list[str] = []
+        self._failed: set[str] = set()
 
     def add_collection_error(self, report: pytest.CollectReport) -> None:
         self.verdicts[report.nodeid] = Verdict(
@@ -56,43 +58,69 @@ class Gathering:
         )
 
     def add(self, report: pytest.TestReport) -> None:
-        if text := getattr(report, "invariance_verdict", None):
-            verdict = self.verdicts[report.nodeid] = Verdict.model_validate_json(text)
-            if report.failed and verdict.fails_build:
-                report.longrepr = FailureText(verdict)  # type: ignore[assignment]
-        elif report.failed:
-            # A crashed worker, or a fixture: either way the check has no verdict that can be trusted.
-            cause = REDACTED if option(self.config, "redact") else report.longreprtext[-3000:]
-            stage = (
-                f"its {report.when} failed" if report.when in ("setup", "call", "teardown") else "its worker crashed"
-            )
-            error = f"{report.nodeid.partition('::')[0]}: the check could not finish, as {stage}:\n{cause}"
-            self.verdicts[report.nodeid] = Verdict(id=report.nodeid, status="error", error=error)
-        elif report.skipped:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else getattr(report, "wasxfail", "")
-            self.verdicts[report.nodeid] = Verdict(id=report.nodeid, status="skipped", reasons=[reason or "Skipped"])
+        # An item may run more than once, as under `--dist each`. What failed the build stays in the report.
+        if (verdict := self._verdict_of(report)) and report.nodeid not in self._failed:
+            self.verdicts[report.nodeid] = verdict
+        if report.failed:
+            self._failed.add(report.nodeid)
+        if known := self.verdicts.get(report.nodeid):
+            report.user_properties.extend(junit_properties(known))
         if text := getattr(report, "invariance_records", None):
             sent = json.loads(text)
             records = self.records.setdefault((self.config.rootpath / sent["path"]).resolve(), {})
             records.update({key: CheckRecord.model_validate(record) for key, record in sent["checks"].items()})
 
-    def report(self, collected: list[str], *, redacted: bool) -> Report:
+    def _verdict_of(self, report: pytest.TestReport) -> Verdict | None:
+        """As pytest judged the item, which an xfail mark can make differ from how the engine did."""
+        if text := getattr(report, "invariance_verdict", None):
+            verdict = Verdict.model_validate_json(text)
+            if report.failed and verdict.fails_build:
+                report.longrepr = FailureText(verdict)  # type: ignore[assignment]
+            elif report.failed:
+                return verdict.model_copy(update={"status": "fail", "reasons": [report.longreprtext]})
+            elif verdict.status == "fail" and (reason := getattr(report, "wasxfail", None)) is not None:
+                return verdict.model_copy(update={"status": "known_failure", "known_failure": reason or "marked xfail"})
+            return verdict
+        if report.failed:
+            # A crashed worker, or a fixture: either way the check has no verdict that can be trusted.
+            cause = REDACTED if option(self.config, "redact") else report.longreprtext[-3000:]
+            stage = (
+                f"its {report.when} failed" if report.when in ("setup", "call", "teardown") else "its worker crashed"
+            )
+            error = f"{contract_of(report.nodeid)}: the check could not finish, as {stage}:\n{cause}"
+            return Verdict(id=report.nodeid, status="error", error=error)
+        if report.skipped:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else getattr(report, "wasxfail", "")
+            return Verdict(id=report.nodeid, status="skipped", reasons=[reason or "Skipped"])
+        return None
+
+    def report(self, collected: list[str], *, interrupted: bool) -> Report:
         """In the order of collection, whichever worker finished first."""
+        names = dict.fromkeys([*collected, *self.verdicts])
         return Report(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             versions=library_versions(),
-            redacted=redacted,
-            not_run=[name for name in collected if name not in self.verdicts],
-            checks=[
-                self.verdicts[name] for name in dict.fromkeys([*collected, *self.verdicts]) if name in self.verdicts
-            ],
+            redacted=option(self.config, "redact"),
+            not_run=[name for name in names if name not in self.verdicts],
+            interrupted=interrupted,
+            checks=[self.verdicts[name] for name in names if name in self.verdicts],
         )
 
-    def write(self, report: Report, destinations: Mapping[str, Path]) -> list[str]:
-        """Stores the recorded baselines and the reports, and returns what went wrong."""
-        problems = []
+    def write(self, report: Report, destinations: Mapping[str, Path]) -> Report:
+        """Stores the recorded baselines and the reports, and returns the report with what went wrong."""
+        report = report.model_copy(update={"problems": list(self._store_records())})
+        for name, path in destinations.items():
+            try:
+                write_report(report, name, path)
+                self.written.append(f"{name} report: {shown_path(path)}")
+            except InvarianceError as error:
+                report.problems.append(str(error))
+        return report
+
+    def _store_records(self) -> Iterator[str]:
+        """Yields what went wrong."""
         if option(self.config, "record") and not self.records:
-            problems.append(
+            yield (
                 "--invariance-record recorded nothing. It needs `baseline: {recorded: FILE}` in the contract, "
                 "and a check with `max_regression` that can be measured."
             )
@@ -101,21 +129,12 @@ class Gathering:
                 write_records(path, records)
                 self.written.append(f"recorded {plural(len(records), 'check')} in {shown_path(path)}")
             except (InvarianceError, OSError) as error:
-                problems.append(f"nothing was recorded in {shown_path(path)}: {error}")
-        for name, path in destinations.items():
-            try:
-                write_report(report, name, path)
-                self.written.append(f"{name} report: {shown_path(path)}")
-            except OSError as error:
-                problems.append(f"{shown_path(path)} cannot be written: {error.strerror}.")
-        return problems
+                yield f"nothing was recorded in {shown_path(path)}: {error}"
 
-    def show(self, report: Report, terminal: Any, problems: list[str]) -> None:
+    def show(self, report: Report, terminal: Any) -> None:
         lines = summary_lines(report, shutil.get_terminal_size().columns) if report.checks else []
-        lines += [
-            *(Line(printable(text)) for text in self.written),
-            *(Line(printable(text), "red") for text in problems),
-        ]
+        lines += [Line(printable(text)) for text in self.written]
+        lines += [Line(printable(text), "red") for text in report.problems]
         if lines:
             terminal.write_sep("=", "contracts")
             _write(terminal, lines)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_invariance.plugin.options import REPORT_FORMATS, option, path_option
+from pytest_invariance.plugin.options import REPORT_FORMATS, path_option, seed_option
 
 if TYPE_CHECKING:
     from pytest_invariance.plugin.gathering import Gathering
     from pytest_invariance.results.report import Report
+
+_ROLL = "invariance_roll"
+_STOPPED_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
 def is_contract(name: str) -> bool:
@@ -20,14 +24,75 @@ def is_contract(name: str) -> bool:
     return name.partition("::")[0].lower().endswith((".contract.yaml", ".contract.yml"))
 
 
-class Reporter:
+def _destinations(config: pytest.Config) -> dict[str, Path]:
+    wanted = () if config.option.collectonly else REPORT_FORMATS
+    return {name: path for name in wanted if (path := path_option(config, name))}
+
+
+def clear_destinations(config: pytest.Config) -> None:
+    """Or a run that dies would leave the last run's report to be read as its own."""
+    if not (destinations := _destinations(config)):
+        return
+    from pytest_invariance.errors import InvarianceError
+    from pytest_invariance.report.destinations import check_destinations, writing
+    from pytest_invariance.results.files import discard
+
+    try:
+        check_destinations(destinations)
+        for name, path in destinations.items():
+            with writing(name, path):
+                discard(path)
+    except InvarianceError as error:
+        options = ", ".join(f"--invariance-{name}" for name in destinations)
+        raise pytest.UsageError(f"{options}: {error}") from None
+
+
+def clear_after_failed_start(config: pytest.Config) -> None:
+    """A conftest that cannot be imported ends pytest before it has stored its command line."""
+    vars(config.option).update(vars(config.known_args_namespace))
+    with suppress(pytest.UsageError):
+        clear_destinations(config)
+
+
+class Roll:
+    """Every check of the contracts that were collected, selected or not. An xdist worker keeps one too."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self.destinations = {name: path for name in REPORT_FORMATS if (path := path_option(config, name))}
-        self._collected: dict[str, None] = {}
+        self.ids: list[str] = []
+
+    def _note(self, ids: Iterable[str]) -> None:
+        self.ids = list(dict.fromkeys([*ids, *self.ids]))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """The innermost wrapper sees a file's items before a node id or --last-failed narrows them."""
+        report = yield
+        if is_contract(report.nodeid) and not report.failed:
+            self.ids += [node.nodeid for node in report.result] or [report.nodeid]
+        return report
+
+    def pytest_collection_finish(self) -> None:
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput[_ROLL] = self.ids
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        """Only the selected ones, in case no worker lives to send its roll."""
+        self._note(filter(is_contract, ids))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._note(getattr(node, "workeroutput", {}).get(_ROLL, ()))
+
+
+class Reporter:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.roll = config, Roll(config)
+        config.pluginmanager.register(self.roll)
+        self.destinations = _destinations(config)
         self._gathering: Gathering | None = None
         self._report: Report | None = None
-        self._problems: list[str] = []
 
     @property
     def gathering(self) -> Gathering:
@@ -37,37 +102,14 @@ class Reporter:
             self._gathering = Gathering(self.config)
         return self._gathering
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        """A run may take an hour, so a path that cannot be written is refused now."""
-        if len({os.path.realpath(path) for path in self.destinations.values()}) < len(self.destinations):
-            raise pytest.UsageError("two --invariance reports have the same path. Give each its own.")
-        for name, path in self.destinations.items():
-            if is_contract(path.name):
-                raise pytest.UsageError(f"--invariance-{name} would overwrite the contract {path}. Name another file.")
-            try:
-                existed = path.exists()
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.open("a").close()
-                if not existed or (path.is_file() and not path.is_symlink() and not self.config.option.collectonly):
-                    path.unlink()  # or a run that dies would leave the last run's report to be read as its own
-            except OSError as error:
-                raise pytest.UsageError(f"--invariance-{name}: {path} cannot be written: {error.strerror}.") from None
-
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._note([item.nodeid])
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._note(ids)
-
-    def _note(self, ids: Sequence[str]) -> None:
-        self._collected.update(dict.fromkeys(filter(is_contract, ids)))
+        clear_destinations(self.config)
+        seed_option(self.config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if is_contract(report.nodeid):
-            self._note([node.nodeid for node in report.result or []])
-            if report.failed:
-                self.gathering.add_collection_error(report)
+        if is_contract(report.nodeid) and report.failed:
+            self.gathering.add_collection_error(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -75,11 +117,11 @@ class Reporter:
             self.gathering.add(report)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.config.option.collectonly or not (self._gathering or self._collected or self.destinations):
+        if self.config.option.collectonly or not (self._gathering or self.roll.ids or self.destinations):
             return
-        self._report = self.gathering.report(list(self._collected), redacted=option(self.config, "redact"))
-        self._problems = self.gathering.write(self._report, self.destinations)
-        if self._problems and session.exitstatus == pytest.ExitCode.OK:
+        report = self.gathering.report(self.roll.ids, interrupted=session.exitstatus in _STOPPED_SHORT)
+        self._report = self.gathering.write(report, self.destinations)
+        if self._report.problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         self.config.hook.pytest_invariance_report(report=self._report, config=self.config)
 
@@ -87,4 +129,4 @@ class Reporter:
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         yield
         if self._report is not None:
-            self.gathering.show(self._report, terminalreporter, self._problems)
+            self.gathering.show(self._report, terminalreporter)

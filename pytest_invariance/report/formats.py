@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
+from pytest_invariance.report.destinations import writing
+from pytest_invariance.report.html import as_html
+from pytest_invariance.report.markdown import as_markdown
+from pytest_invariance.results.files import write_whole
 from pytest_invariance.results.report import Report
 
 
@@ -12,9 +16,10 @@ def as_json(report: Report) -> str:
     return report.model_dump_json(indent=1) + "\n"
 
 
-RENDERERS: dict[str, Callable[[Report], str]] = {"json": as_json}
+RENDERERS: dict[str, Callable[[Report], str]] = {"json": as_json, "html": as_html, "markdown": as_markdown}
 
 
 def write_report(report: Report, format_name: str, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(RENDERERS[format_name](report), encoding="utf-8")
+    content = RENDERERS[format_name](report).encode()
+    with writing(format_name, path):
+        write_whole(path, content)
