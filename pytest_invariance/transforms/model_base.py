@@ -8,12 +8,21 @@ from typing import Any, Protocol, Self
 
 from pytest_invariance.batch import Batch
 from pytest_invariance.draws import Draws
+from pytest_invariance.fields import File
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.transforms.base import Transform
 
 
+class Declared(Protocol):
+    @property
+    def checkpoint(self) -> File | None: ...
+
+
 class Variable(Protocol):
-    """What a transform may do with a model. Neither changes the model itself."""
+    """What a transform may do with a model. None of it changes the model itself."""
+
+    @property
+    def spec(self) -> Declared: ...
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         """The same model around a copy of its torch module, which `edit` changes in place."""
@@ -33,6 +42,10 @@ class ModelTransform(Transform):
     def reference(self, model: Variable) -> Variable:
         """The model that the varied ones are compared with."""
         return model
+
+    def reads_model(self) -> bool:
+        """Whether the outcome depends on which checkpoint is tested."""
+        return True
 
     def draw(self, rows: Array, keys: Array) -> Draws:
         return super().draw(np.zeros_like(rows), keys)
