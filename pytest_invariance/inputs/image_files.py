@@ -1,0 +1,96 @@
+"""Pictures, from files or from memory, as a person sees them: upright, in 8-bit RGB, and on white where transparent."""
+
+from __future__ import annotations
+
+import io
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.inputs.image_layout import MOST_PIXELS, PixelLayout, require_size
+from pytest_invariance.lazy import Array, np, pd
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+Source: TypeAlias = "Path | bytes | Image.Image"
+
+
+def is_picture(value: object) -> bool:
+    from PIL import Image
+
+    return isinstance(value, Image.Image)
+
+
+def is_source(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | bytes | Mapping) or is_picture(value)
+
+
+def source_of(value: Any, folder: Path) -> Source:
+    """What a cell points to. Hugging Face keeps a file in Parquet as `{bytes, path}`."""
+    if isinstance(value, Mapping):
+        value = value.get("bytes") or value.get("path")
+    if pd.api.types.is_scalar(value) and (pd.isna(value) or value == ""):
+        raise InvarianceError("it has no image. Fill the cell, or leave such rows out with `where`.")
+    if isinstance(value, str | os.PathLike):
+        return folder / os.fsdecode(value).replace("\\", "/")
+    if not is_source(value):
+        raise InvarianceError(f"{cell(value)} is neither a file's path nor a PIL image, as the other rows are.")
+    source: Source = value
+    return source
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Image.Image]:
+    """The picture with only its header read. What goes wrong in decoding it inside the block is named too."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # about odd metadata, and sizes that are judged here
+            if isinstance(source, Image.Image):
+                yield _allowed(source)
+            else:
+                with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as picture:
+                    yield _allowed(picture)
+    except Image.DecompressionBombError:
+        raise InvarianceError(f"it has more than the {MOST_PIXELS:,} pixels that an image may. Resize it.") from None
+    except UnidentifiedImageError:
+        raise InvarianceError("it is not an image that Pillow can read. Save it as PNG or JPEG.") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise all of these
+        cause = getattr(error, "strerror", None) or "it is truncated or corrupt"
+        raise InvarianceError(f"it cannot be read: {cause}. Save or fetch it again.") from None
+
+
+def _allowed(picture: Image.Image) -> Image.Image:
+    if picture.format == "EPS":
+        raise InvarianceError("it is PostScript, which is a program and is not run. Save it as PNG or JPEG.")
+    require_size(*picture.size)
+    return picture
+
+
+def upright(stored: Image.Image, ends: tuple[float, float] | None = None) -> Image.Image:
+    """A copy in 8 bits a channel. `ends` are black and white in a picture of more."""
+    from PIL import ImageOps
+
+    picture = ImageOps.exif_transpose(stored)
+    if picture.mode[0] not in "IF":
+        return picture
+    deep, layout = np.asarray(picture), PixelLayout.of(np.float32 if picture.mode == "F" else np.uint16, ends)
+    layout.require_range(deep, "Give the values of black and white in data.range.")
+    return layout.picture(deep)
+
+
+def decoded(source: Source, ends: tuple[float, float] | None = None) -> Array:
+    """(H, W, 3) bytes."""
+    from PIL import Image
+
+    with opened(source) as stored:
+        picture = upright(stored, ends)
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
