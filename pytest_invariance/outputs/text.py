@@ -1,0 +1,94 @@
+"""Outputs that are strings, such as a transcript or a language model's answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from operator import eq
+from typing import Any
+
+from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.fields import name_of
+from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.results.shown import ShownOutput
+
+_MOST_SHOWN = 160
+_CONTEXT = 40
+
+
+def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
+    """Levenshtein's, by Myers' method: a column of the table is two integers, the bits of its rises and its falls."""
+    places: dict[str, int] = {}
+    for place, word in enumerate(first):
+        places[word] = places.get(word, 0) | 1 << place
+    everywhere = (1 << len(first)) - 1
+    rises, falls = everywhere, 0
+    for word in second:
+        equal = places.get(word, 0) | falls
+        level = (((equal & rises) + rises) ^ rises) | equal
+        rises_across, falls_across = (falls | ~(level | rises)) << 1 | 1, (rises & level) << 1
+        rises, falls = (falls_across | ~(level | rises_across)) & everywhere, rises_across & level & everywhere
+    return len(second) + rises.bit_count() - falls.bit_count()
+
+
+def _change(observed: str, expected: str) -> float:
+    if observed == expected:
+        return 0
+    first, second = observed.split(), expected.split()
+    # Strings that differ only in their spacing are still different answers.
+    return max(edit_distance(first, second), 1) / max(len(first), len(second))
+
+
+class Text(OutputKind):
+    """A string, without the spaces at its ends. Its change is the word edit distance over the longer one's length."""
+
+    name = "text"
+    traits = frozenset({"decision", "hits", "text", "share"})
+    discrete = True
+
+    def read(self, raw: Any, count: int) -> Array:
+        if isinstance(raw, list):
+            raw = objects(map(_unwrapped, raw))
+        texts = rows_of(raw, count)
+        texts = texts[:, 0] if texts.shape[1:] == (1,) else texts
+        for text in texts:
+            if not isinstance(text, str) and not (pd.api.types.is_scalar(text) and pd.isna(text)):
+                raise InvarianceError(
+                    f"it returned {cell(text)} for a row, and `output: text` needs one string. "
+                    "Decode it in a `postprocess`, or pick the string with model.select."
+                )
+        return objects(str(text).strip() if isinstance(text, str) else None for text in texts)
+
+    def invalid(self, outputs: Array) -> Array:
+        return is_missing(outputs)
+
+    def empty(self, outputs: Array) -> Array:
+        return np.asarray(outputs == "")
+
+    def change(self, observed: Array, expected: Array) -> Array:
+        return np.array([_change(*pair) for pair in zip(observed, expected, strict=True)], float)
+
+    def decide(self, outputs: Array) -> Array:
+        return outputs
+
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        """A long text is cut to where it starts to differ."""
+        same = sum(takewhile(bool, map(eq, output, other or "")))
+        start = max(0, min(same - _CONTEXT, len(output) - _MOST_SHOWN))
+        end = start + _MOST_SHOWN
+        return ShownOutput(text=f'{"..." * (start > 0)}"{output[start:end]}"{"..." * (end < len(output))}')
+
+    def read_labels(self, labels: Column) -> Array:
+        if labels.ndim > 1 or not all(map(pd.api.types.is_scalar, labels)):
+            raise InvarianceError("a label holds several values, and `output: text` needs one string a row.")
+        return objects(name_of(label).strip() for label in labels)
+
+
+def _unwrapped(row: Any) -> Any:
+    """A pipeline gives `{"text": ...}` or `[{"generated_text": ...}]` for a row."""
+    while isinstance(row, list | Mapping) and len(row) == 1:
+        (row,) = row.values() if isinstance(row, Mapping) else row
+    return row
