@@ -20,7 +20,7 @@ _HOMES = {
     "Rate": "metrics.base",
     "Registry": "registry",
     "Report": "results.report",
-    "Splice": "transforms.text_base",
+    "Splice": "splices",
     "TextTransform": "transforms.text_base",
     "Transform": "transforms.base",
     "Verdict": "results.verdict",

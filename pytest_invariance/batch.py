@@ -30,6 +30,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    @property
+    def chunk_rows(self) -> int:
+        return min(input_.chunk_rows for input_ in self.inputs.values())
+
     def column(self, name: str) -> Column:
         if name not in self.columns:
             raise InvarianceError(f"{self.name}: {unknown('column', name, self.columns)}")

@@ -57,7 +57,9 @@ def differing(before: Column, after: Column) -> Array:
     before, after = _comparable(before), _comparable(after)
     if before.shape != after.shape or (before.dtype == object and not all(map(pd.api.types.is_scalar, before[:9]))):
         return np.array([not _same(old, new) for old, new in zip(before, after, strict=True)], bool)
-    unequal = np.asarray(before != after) & ~(pd.isna(before) & pd.isna(after))
+    unequal = np.asarray(before != after)
+    if before.dtype.kind not in "iub":
+        unequal &= ~(pd.isna(before) & pd.isna(after))
     return np.asarray(unequal.reshape(len(before), -1).any(axis=1))
 
 
@@ -69,6 +71,8 @@ def _same(old: Any, new: Any) -> bool:
     if old is new:
         return True
     old, new = np.asarray(old), np.asarray(new)
+    if old.dtype.kind in "iub":
+        return np.array_equal(old, new)
     return bool(old.shape == new.shape and np.all((old == new) | (pd.isna(old) & pd.isna(new))))
 
 

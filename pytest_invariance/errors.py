@@ -80,6 +80,11 @@ def shortened(text: str, width: int = 80) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def shared_start(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
 def quoted(value: object) -> str:
     """A value that the contract wrote."""
     return shortened(repr(str(value)) if isinstance(value, str) else str(value))

@@ -40,7 +40,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
     ledger = sweep.ledger
     broken = _first_broken(results)
     fields, worst = _explained(experiment, ledger, broken) if broken and tested else ({}, Ledger())
-    found = hunt(experiment, ledger, worst)
+    found = hunt(sweep, broken, worst, tested=tested)
     results += found.results
     reasons = reasons_to_fail(sweep, moved=sweep.moved or found.moved)
     if reasons and tested and not len(worst):

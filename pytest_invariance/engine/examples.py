@@ -9,7 +9,7 @@ from pytest_invariance.columns import differing, python_value
 from pytest_invariance.engine.experiment import Experiment, Trial
 from pytest_invariance.engine.judge import REFERENCES
 from pytest_invariance.engine.ledger import Ledger, combined, is_counted
-from pytest_invariance.errors import is_redacting, shortened
+from pytest_invariance.errors import is_redacting, shared_start, shortened
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.results.shown import InputChange
@@ -20,6 +20,7 @@ MOST_EXAMPLES = 25
 MOST_PICTURED = 6
 _MOST_COLUMNS = 24
 _MOST_MOVES = 12
+_LEAD_IN = 1000  # characters shown before the first that a long text's edit changed
 
 
 def within(experiment: Experiment, ledger: Ledger, slice_name: str | None) -> Ledger:
@@ -155,7 +156,11 @@ def _input_changes(edit: Edit, index: int, pictures: bool) -> list[InputChange]:
     changes = []
     for name in names[:_MOST_COLUMNS]:
         input_, row = data.inputs[name], int(edit.before.rows[index])
-        before = input_.show(edit.before[name][index], row, pictures=pictures)
-        after = input_.show(edit.after[name][index], row, pictures=pictures) if name in changed else None
+        old, new = edit.before[name][index], edit.after[name][index]
+        if name in changed and isinstance(old, str) and isinstance(new, str):
+            skipped = max(shared_start(old, new) - _LEAD_IN, 0)
+            old, new = ("..." * bool(skipped) + text[skipped:] for text in (old, new))
+        before = input_.show(old, row, pictures=pictures)
+        after = input_.show(new, row, pictures=pictures) if name in changed else None
         changes.append(InputChange(column=name, type=input_.name, before=before, after=after))
     return changes

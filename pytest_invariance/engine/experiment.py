@@ -47,8 +47,7 @@ class Plan:
 
     def batches(self, rows: Array, device: str = "cpu") -> Iterator[Batch]:
         """The rows, as many at a time as is safe to hold. Files are decoded while the model works."""
-        inputs = self.data.inputs.values()
-        size = min(input_.chunk_rows for input_ in inputs)
+        inputs, size = self.data.inputs.values(), self.data.chunk_rows
         chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
         if len(chunks) < 2 or not any(input_.from_files for input_ in inputs):
             yield from (self.data.batch(chunk, device) for chunk in chunks)
@@ -163,8 +162,9 @@ class Experiment:
             return self.subject
         key = key_of(*((draws.seeds[0], draws.of(0)) for _, draws in steps))
         if key not in self._varied:
-            if len(self.plan.rows) <= min(input_.chunk_rows for input_ in self.plan.data.inputs.values()):
-                self._varied.clear()  # all rows go through a draw's model at once, so it is not needed again
+            # A draw's model is kept only while a later chunk of rows will need it.
+            if len(self._varied) >= self.check.spec.draws or len(self.plan.rows) <= self.plan.data.chunk_rows:
+                self._varied.clear()
             model = self.reference.model
             with globals_restored():
                 for step, draws in steps:

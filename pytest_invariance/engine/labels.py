@@ -34,7 +34,7 @@ class LabelColumn:
 
     def read(self, kind: OutputKind, rows: Array) -> Array:
         """One label for each of `rows`. Whether labels are names or indices is judged on all rows where it can be."""
-        present = self.present()
+        present = np.arange(len(self.data)) if kind.reads_blank_labels else self.present()
         with about(f"{self.data.name}, column {self.name}"):
             if len(gaps := np.setdiff1d(rows, present, assume_unique=True)):
                 raise InvarianceError(

@@ -152,7 +152,7 @@ class Subject:
         if keep_raw is not None:
             keep_raw.append((raw, len(batch)))
         with guarded(f"reading its output as {self.kind.name}"):
-            return self.kind.read(raw, len(batch))
+            return self.kind.located(self.kind.read(raw, len(batch)), batch)
 
     def _averaged(self, batch: Batch, salt: int, keep_raw: list[tuple[Any, int]] | None) -> Array:
         with globals_restored():

@@ -101,6 +101,10 @@ def _facts(trial: Trial) -> dict[Key, Any]:
     before, after, kind = trial.before, trial.after, trial.after.kind
     comparison, labelled = after.given_comparison, after.given_labels is not None
     facts: dict[Key, Any] = {"severity": comparison.change if comparison else kind.margin(after.outputs)}
+    if comparison:
+        facts["violated"] = comparison.violated > 0
+    if comparison and comparison.wrong_way is not None:
+        facts["wrong_way"] = comparison.wrong_way > 0
     if comparison and comparison.flipped is not None:
         facts["flipped"] = comparison.flipped > 0
     if "classes" in kind.traits:

@@ -48,7 +48,8 @@ def compared(
     flipped: Array | None = None,
 ) -> Comparison:
     """`change` and `flipped` replace the kind's own, for an expectation that knows better."""
-    change = kind.change(observed, expected) if change is None else change
+    if change is None:
+        change = np.where(kind.comparable(observed, expected), kind.change(observed, expected), np.nan)
     change = np.where(change <= standard.rounding, 0.0, change)
     unjudged = np.where(np.isnan(change), np.nan, 0.0)
     if flipped is None and "decision" in kind.traits:

@@ -3,13 +3,11 @@ from __future__ import annotations
 from typing import Any
 
 from pytest_invariance.columns import Column, is_missing, objects
-from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.errors import InvarianceError, cell, shortened
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.base import Input, InputOptions
 from pytest_invariance.lazy import pd
 from pytest_invariance.results.shown import ShownInput
-
-_MOST_SHOWN = 6_000
 
 
 class TextInput(Input):
@@ -33,5 +31,4 @@ class TextInput(Input):
         return objects("" if gap else name_of(value) for value, gap in zip(values, missing, strict=True))
 
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
-        text, half = self.present([value])[0], _MOST_SHOWN // 2
-        return ShownInput(text=text if len(text) <= _MOST_SHOWN else f"{text[:half]} ... {text[-half:]}")
+        return ShownInput(text=shortened(self.present([value])[0], 2000))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from pytest_invariance.batch import Batch
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.lazy import Array, np
@@ -38,6 +39,8 @@ class OutputKind(ABC):
     space: ClassVar[str | None] = None
     """For `expect: follows`: what its positions refer to. One of "frame", "text" and "steps"."""
     takes_threshold: ClassVar[bool] = False
+    reads_blank_labels: ClassVar[bool] = False
+    """Whether an empty cell is a label too, as it is for a row with none of the classes."""
     discrete: ClassVar[bool] = False
     """Whether rounding cannot explain any change at all."""
     explainable: ClassVar[float] = 1e-3
@@ -58,6 +61,14 @@ class OutputKind(ABC):
     @abstractmethod
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
         """One row's output. `other` is the one that it is compared with, and `focus` a class that matters."""
+
+    def located(self, outputs: Array, batch: Batch) -> Array:
+        """What `read` gave, set against the inputs that its positions refer to."""
+        return outputs
+
+    def comparable(self, observed: Array, expected: Array) -> Array:
+        """Which rows' `change` means something. The others are not counted."""
+        return np.ones(len(observed), bool)
 
     def meet_labels(self, labels: Column) -> None:
         """Sees the label column once, before any output is read."""

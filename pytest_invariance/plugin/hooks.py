@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_invariance.plugin import hookspecs
-from pytest_invariance.plugin.options import add_options, seed_option
-from pytest_invariance.plugin.reporter import Reporter, is_contract
+from pytest_invariance.plugin.options import add_options
+from pytest_invariance.plugin.reporter import Reporter, Roll, clear_after_failed_start, is_contract
 
 if TYPE_CHECKING:
     from pytest_invariance.registry import Registry
@@ -31,12 +31,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    except BaseException:
+        clear_after_failed_start(early_config)
+        raise
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    seed_option(config)
     for name, meaning in _MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Reporter(config), "invariance-reporter")
+    listener = Roll(config) if hasattr(config, "workerinput") else Reporter(config)
+    config.pluginmanager.register(listener, "invariance-reporter")
 
 
 @pytest.hookimpl(optionalhook=True)

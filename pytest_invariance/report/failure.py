@@ -133,5 +133,9 @@ def _counterexample(verdict: Verdict, width: int) -> list[Line]:
     lines = paragraph(f"smallest change found   row {found.row}   {found.transform}{origin}", "  ", "bold")
     lines += row_lines(found, width)
     if found.pin:
-        lines += [Line(), Line("  To try it on every run, add to the check:"), *paragraph(found.pin, "    ")]
+        lines += [
+            Line(),
+            Line("  To try it on every run and machine, make this the check's `search`:"),
+            *paragraph(found.pin, "    "),
+        ]
     return lines

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from pytest_invariance.errors import shortened
+from pytest_invariance.errors import shared_start, shortened
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.lines import Line, Style, aligned, width_of
 from pytest_invariance.results.counterexample import Counterexample
@@ -59,7 +59,7 @@ def _texts(change: InputChange, named: bool, room: int) -> tuple[str, str]:
 
 
 def _around_difference(old: str, new: str, room: int) -> tuple[str, str]:
-    same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    same = shared_start(old, new)
     start = max(0, min(same - room // 3, max(len(old), len(new)) - room + 3))
     lead = "..." if start else ""
     return shortened(lead + old[start:], room), shortened(lead + new[start:], room)

@@ -9,6 +9,7 @@ from pytest_invariance.errors import listed, plural, shortened
 from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.figures import headline, limit_text, printable, room_text, tightest, value_text
 from pytest_invariance.report.lines import Line, Style, aligned
+from pytest_invariance.report.overview import unjudged
 from pytest_invariance.results.report import Report
 from pytest_invariance.results.verdict import Verdict
 
@@ -18,11 +19,6 @@ _MARKS: dict[str, tuple[str, Style]] = {
     "error": ("ERROR", "red"),
     "known_failure": ("known", "yellow"),
     "skipped": ("skip", "yellow"),
-}
-_UNJUDGED = {
-    "too_few": "with too few rows for the limit",
-    "excused": "excused as sampling noise",
-    "undefined": "undefined",
 }
 
 
@@ -58,12 +54,4 @@ def _rows(verdict: Verdict, width: int) -> Iterator[tuple[list[str], Style]]:
         tail = "; ".join(part for part in remarks_ if isinstance(part, str) and part)
         yield [mark, name, result.metric, value_text(result), limit_text(result), tail], style
     if verdict.status == "pass":
-        yield from ((["", f"  {note}"], "light") for note in [*remarks(verdict), *_unjudged(verdict)])
-
-
-def _unjudged(verdict: Verdict) -> Iterator[str]:
-    for status, words in _UNJUDGED.items():
-        if names := dict.fromkeys(result.slice for result in verdict.results if result.status == status):
-            yield f"{plural(len(names), 'slice')} {words}: {listed(names, most=4)}"
-    if found := verdict.counterexample:
-        yield f"Search found a violation, which no limit forbids: row {found.row}, {found.transform}"
+        yield from ((["", f"  {note}"], "light") for note in [*remarks(verdict), *unjudged(verdict)])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
+from pytest_invariance.results.files import write_whole
 from pytest_invariance.results.shown import Record
 
 FORMAT = 1
@@ -55,10 +55,4 @@ def read_records(path: Path) -> dict[str, CheckRecord]:
 def write_records(path: Path, new: Mapping[str, CheckRecord]) -> None:
     """Keeps the other checks' records, and replaces the file in one step."""
     content = RecordFile(format=FORMAT, checks={**read_records(path), **new}).model_dump()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from pytest_invariance.engine.experiment import Experiment
 from pytest_invariance.engine.ledger import Ledger
+from pytest_invariance.engine.sweep import Sweep
 from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.verdict import Result
 
@@ -18,6 +18,6 @@ class Hunt:
     """Whether any case moved the output."""
 
 
-def hunt(experiment: Experiment, ledger: Ledger, worst: Ledger) -> Hunt:
+def hunt(sweep: Sweep, broken: Result | None, worst: Ledger, *, tested: bool) -> Hunt:
     """`ledger` is the sweep's, empty if the chain can only be searched. `worst` is a failure's entries, worst first."""
     return Hunt()

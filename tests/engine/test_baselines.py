@@ -1,0 +1,152 @@
+import json
+
+import numpy as np
+import pytest
+from pytest import approx
+from workspace import assert_error, printed, result, value
+
+from pytest_invariance.engine.run import run
+from pytest_invariance.results.record import write_records
+
+SCORES = "predict: model:predict, output: probabilities, classes: [no, yes]"
+LABELLED = "path: data.csv, label: y"
+LIVE = "baseline: {predict: old:predict}"
+RECORDED = "baseline: {recorded: m.baseline.json}"
+
+
+@pytest.fixture
+def repo(repo):
+    rows = np.arange(200)
+    repo.table(
+        old=np.where(rows == 8, 0.1, 0.9), new=np.where(rows < 8, 0.1, 0.9), y=np.ones(200, int), text=["private"] * 200
+    )
+    repo.model("d.new")
+    repo.model("d.old", "old")
+    return repo
+
+
+def record(repo):
+    bench = repo.bench(record=True)
+    verdicts = [run(bench, claim) for claim in bench.contract.claims]
+    write_records(repo.path / "m.baseline.json", bench.records)
+    return verdicts
+
+
+def test_a_regression_has_paired_bounds_and_names_its_rows(repo):
+    verdict = repo.verdict("max_regression: {accuracy: 1%}", SCORES, LABELLED, LIVE)
+    accuracy = result(verdict, "accuracy")
+    assert (accuracy.status, accuracy.value, accuracy.baseline) == ("fail", 0.96, 0.995)
+    assert [*accuracy.regression.model_dump().values()] == approx([0.035, 0.007946, 0.061361], abs=1e-6)
+    assert (verdict.shift.broken_rows, verdict.shift.mended_rows) == (list(range(8)), [8])
+    assert "baseline   yes 0.900" in printed(verdict)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "recall", "f1", "nll", "brier", "class_bias"])
+def test_worse_has_each_metrics_own_direction(repo, metric):
+    assert repo.verdict(f"max_regression: {{{metric}: 0}}", SCORES, LABELLED, LIVE).status == "fail"
+    swapped = SCORES.replace("model:", "old:"), LABELLED, LIVE.replace("old:", "model:")
+    assert repo.verdict(f"max_regression: {{{metric}: 0}}", *swapped).status == "pass"
+
+
+def test_bias_is_worse_further_from_zero(repo):
+    assert repo.verdict("max_regression: {bias: 0.01}", data=LABELLED, more=LIVE).status == "fail"
+
+
+def test_flips_against_the_baseline_match_classes_by_name(repo):
+    repo.model("1 - d.old", "old")
+    more = "baseline: {predict: old:predict, classes: [yes, no]}"
+    verdict = repo.verdict("max: {negative_flip_rate: 1%, disagreement_rate: 1%}", SCORES, LABELLED, more)
+    assert [each.value for each in verdict.results] == [0.04, 0.045]
+    assert_error(
+        repo.verdict("max: {disagreement_rate: 1%}", SCORES, LABELLED, more.replace("no]", "maybe]")), "matched by name"
+    )
+
+
+def test_levels_of_evidence_against_the_baseline(repo):
+    repo.table(old=[0.9] * 200, new=[0.1] * 2 + [0.9] * 198, y=[1] * 200)
+    statuses = [
+        repo.verdict(f"max_regression: {{accuracy: {margin}}}, evidence: {level}", SCORES, LABELLED, LIVE)
+        .results[0]
+        .status
+        for level, margin in [
+            ("observed", 0),
+            ("significant", 0),
+            ("observed", "2%"),
+            ("proven", "2%"),
+            ("proven", "3%"),
+        ]
+    ]
+    assert statuses == ["fail", "excused", "pass", "fail", "pass"]
+
+
+def test_degradation_is_against_the_same_rows_untransformed(repo):
+    verdict = repo.verdict("nuisance: {swap: {new: [0.9, 0.3]}}, max_degradation: {accuracy: 2%}", SCORES, LABELLED)
+    accuracy = result(verdict, "accuracy")
+    assert (accuracy.status, accuracy.rows, accuracy.value, accuracy.untransformed) == ("fail", 192, 0, 1)
+
+
+CHECKS = """
+    noisy: {nuisance: {noise: {column: new, std: 0.02}}, draws: 2, max_regression: {mean_change: 0, ece: 0}}
+    right: {max_regression: {accuracy: 0}, max: {disagreement_rate: 0}}
+    """
+
+
+def test_a_record_accepts_the_same_model_and_blocks_a_worse_one(repo):
+    repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    assert_error(repo.run()["right"], "m.baseline.json", "--invariance-record")
+    assert [verdict.status for verdict in record(repo)] == ["pass", "pass"]
+    content = (repo.path / "m.baseline.json").read_bytes()
+    assert [verdict.status for verdict in repo.run().values()] == ["pass", "pass"]
+    record(repo)
+    assert (repo.path / "m.baseline.json").read_bytes() == content
+    assert b"private" not in content
+    repo.model("d.new * d.old")
+    right = repo.run()["right"]
+    assert (result(right, "accuracy").baseline, value(right, "disagreement_rate"), right.shift.broken_rows) == (
+        0.96,
+        0.005,
+        [8],
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "word"),
+    [
+        ("std: 0.02", "std: 0.01", "transforms"),
+        ("draws: 2", "draws: 2, where: {old: 0.9}", "rows"),
+        ("ece: 0", "nll: 0", "no record"),
+        ("label: y", "label: y, inputs: [new]", "data"),
+    ],
+)
+def test_a_record_of_something_else_is_refused(repo, old, new, word):
+    file = repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    record(repo)
+    file.write_text(file.read_text().replace(old, new))
+    assert_error(repo.run()["noisy"], word, "--invariance-record")
+
+
+def test_a_record_survives_other_line_ends_and_the_recording_of_another_check(repo):
+    repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    record(repo)
+    repo.contract("other: {max_regression: {nll: 0}}", SCORES, LABELLED, RECORDED)
+    record(repo)
+    for name in ("data.csv", "m.baseline.json"):
+        repo.write(name, (repo.path / name).read_bytes().replace(b"\n", b"\r\n"))
+    repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    assert [verdict.status for verdict in repo.run().values()] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: "<<<<<<< HEAD\n" + text, "merge conflict"),
+        (lambda text: text.replace('"data": "eN', '"data": "AA'), "damaged"),
+        (lambda text: json.dumps({**json.loads(text), "format": 99}), "Upgrade"),
+    ],
+)
+def test_a_damaged_record_is_named(repo, damage, words):
+    repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    record(repo)
+    file = repo.path / "m.baseline.json"
+    file.write_text(damage(file.read_text()))
+    assert_error(repo.run()["right"], "m.baseline.json", words)

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from pytest import approx
+from workspace import result
+
+from pytest_invariance.engine.stopping import Wealth
+
+SCORES = "predict: model:predict, output: probabilities"
+PUSH = "nuisance: {set: {x: 1}}"
+
+
+def rows_to_pass(scores, limit, step=32, **keys):
+    wealth = Wealth(len(scores), limit, **keys)
+    for start in range(0, len(scores), step):
+        wealth.update(scores[start : start + step])
+        if wealth.passed:
+            return wealth.seen
+    return None
+
+
+def test_the_reference_values():
+    wealth = Wealth(10_000, 0.05)
+    wealth.update(np.zeros(352))
+    assert wealth.log == approx(14.289902, abs=1e-6)
+    assert [rows_to_pass(np.zeros(size), 0.01) for size in (10_000, 100_000)] == [1632, 1792]
+
+
+@pytest.mark.parametrize("uncounted", [0, 1000])
+def test_a_set_just_past_the_limit_passes_no_more_often_than_the_error_level(uncounted):
+    rng = np.random.default_rng(0)
+    scores = np.repeat([1, 0, np.nan], [101, 899, uncounted])
+    passes = sum(rows_to_pass(rng.permutation(scores), 0.1, step=100, error=0.1) is not None for _ in range(600))
+    assert 0 < passes <= 60
+
+
+def test_rows_that_are_not_counted_are_no_evidence():
+    assert rows_to_pass(np.full(5000, np.nan), 0.05) is None
+
+
+def fragile(repo, flags, **columns):
+    repo.table(x=np.zeros(len(flags), int), fragile=np.array(flags, int), **columns)
+    repo.model("0.1 + 0.8 * d.x * d.fragile")
+
+
+def test_a_sound_model_stops_early_with_no_bound(repo):
+    fragile(repo, np.zeros(20_000))
+    rate = result(repo.verdict(f"{PUSH}, max: {{flip_rate: 1%}}", SCORES), "flip_rate")
+    assert (rate.status, rate.complete, rate.upper, rate.rows) == ("pass", False, None, 1792)
+    assert repo.rows_sent() == 3 * 32 + 2 * 1792
+    assert result(repo.run(full=True)["it"], "flip_rate").rows == 20_000
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        "max: {flip_rate: 0}",
+        "max: {flip_rate: 5%, max_change: 0.1}",
+        "max: {flip_rate: 5%}, evidence: proven",
+        "max: {flip_rate: 5%}, min: {rows: 3000}",
+    ],
+)
+def test_some_checks_read_every_row(repo, limits):
+    fragile(repo, np.zeros(3000))
+    assert repo.verdict(f"{PUSH}, {limits}", SCORES).rows_read == 3000
+
+
+def test_a_failure_is_exact_and_a_small_slice_is_read_whole(repo):
+    rows = np.arange(20_000)
+    fragile(repo, rows % 1000 == 0, site=np.where(rows % 500 == 0, "small", "big"))
+    failed = repo.verdict(f"{PUSH}, max: {{flip_rate: 5%}}, slices: [site]", SCORES)
+    assert [(r.rows, r.value, r.complete) for r in failed.results] == [
+        (20_000, 0.001, True),
+        (19_960, 0, True),
+        (40, 0.5, True),
+    ]
+    passed = repo.verdict(f"{PUSH}, max: {{flip_rate: 50%}}, slices: [site]", SCORES)
+    assert [(r.rows, r.complete) for r in passed.results][::2] == [(256, False), (40, True)]
+
+
+def test_a_min_stops_early_too(repo):
+    fragile(repo, np.zeros(5000), y=np.arange(5000) % 100 == 0)
+    verdict = repo.verdict("min: {accuracy: 80%}", SCORES, "path: data.csv, label: y")
+    assert (verdict.status, verdict.rows_read) == ("pass", 256)
+    assert repo.verdict("min: {accuracy: 99.02%}", SCORES, "path: data.csv, label: y").status == "fail"
+
+
+def test_a_signal_does_not_stop_before_it_has_moved_a_row(repo):
+    fragile(repo, np.zeros(5000))
+    verdict = repo.verdict("signal: {set: {x: 1}}, expect: rises, max: {wrong_way_rate: 10%}", SCORES)
+    assert (verdict.status, verdict.rows_read) == ("fail", 5000)
+
+
+def test_any_edit_of_the_models_code_reshuffles_the_rows(repo):
+    fragile(repo, np.zeros(3000))
+    repo.write("model.py", "from layers import BIAS\ndef predict(d): return d.x * 0 + BIAS")
+    repo.contract(f"it: {{{PUSH}, max: {{flip_rate: 5%}}}}", SCORES)
+    orders = []
+    for bias in (0.1, 0.1, 0.2):
+        repo.write("layers.py", f"BIAS = {bias}")
+        bench = repo.bench()
+        with bench.open():
+            orders.append(bench.order().tolist())
+    assert orders[0] == orders[1] != orders[2]
