@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytest_invariance.columns import objects, python_value, untensored
+from pytest_invariance.errors import InvarianceError, cell, listed, plural
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.motion import Motion
+from pytest_invariance.outputs.base import Followed
+from pytest_invariance.outputs.boxes_matching import Detections, Matching
+from pytest_invariance.outputs.frame import InFrame
+from pytest_invariance.outputs.raw import require_rows
+from pytest_invariance.results.shown import Box, ShownOutput
+
+_KEYS = ("boxes", "labels", "scores")
+_MOST_DRAWN = 100
+
+
+class Boxes(InFrame):
+    """`{boxes, labels, scores}` for each image, with boxes as (left, top, right, bottom) in its pixels.
+
+    A box that scores `threshold` (0.5) or more needs a partner: one of the same label, at an IoU of 0.5 or more, that
+    scores at least half of `threshold`. The change is the share of boxes, of both sides, that have none.
+    """
+
+    name = "boxes"
+    traits = frozenset({"decision", "share"})
+    takes_threshold = True
+
+    @property
+    def threshold(self) -> float:
+        return self.options.threshold or 0.5
+
+    def read(self, raw: Any, count: int) -> Array:
+        if isinstance(raw, Mapping) and "boxes" in raw:
+            batches = {key: raw[key] for key in raw if key in _KEYS}
+            for batch in batches.values():
+                require_rows(len(batch), count)
+            raw = [{key: batch[row] for key, batch in batches.items()} | _others(raw) for row in range(count)]
+        rows = list(raw) if isinstance(raw, list | tuple | np.ndarray) else [raw]
+        for row in rows:
+            if not (isinstance(row, Mapping) and "boxes" in row):
+                found = f"the keys {listed(row)}" if isinstance(row, Mapping) else f"a {type(row).__name__}"
+                raise InvarianceError(
+                    f"it returned {found}, and `output: boxes` needs {{boxes, labels, scores}} for each row. "
+                    "Build those in a `postprocess`."
+                )
+        require_rows(len(rows), count)
+        return objects(map(self._detections, rows))
+
+    def _detections(self, row: Mapping[str, Any]) -> Detections | None:
+        xyxy = _numbers(row["boxes"])
+        if xyxy.size and xyxy.shape[1:] != (4,):
+            raise InvarianceError(f"a row's boxes have the shape {xyxy.shape}. Return (boxes, 4), with scores apart.")
+        if (missing := [key for key in _KEYS if key not in row]) and _others(row):
+            raise InvarianceError(
+                f"a row has the keys {listed(row)}, and no {' or '.join(missing)}. Name them boxes, labels and scores, "
+                "and drop the others, in a `postprocess`."
+            )
+        xyxy = xyxy.reshape(-1, 4)
+        scores = _numbers(row.get("scores", [1] * len(xyxy))).ravel()
+        labels = objects(map(self._label, np.ravel(untensored(row.get("labels", ["box"] * len(xyxy))))))
+        if not len(xyxy) == len(labels) == len(scores):
+            raise InvarianceError(
+                f"a row has {len(xyxy)} boxes, {plural(len(labels), 'label')} and {plural(len(scores), 'score')}. "
+                "Return one label and one score a box."
+            )
+        if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
+            return None
+        detections = Detections(xyxy, labels, scores, scores >= self.threshold).take(scores >= self.threshold / 2)
+        for box in detections.xyxy[np.any(detections.xyxy[:, 2:] < detections.xyxy[:, :2], axis=1)]:
+            raise InvarianceError(
+                f"the box {cell(_written(box))} ends before it starts. Boxes are (left, top, right, bottom) in pixels: "
+                "convert widths and heights in a `postprocess`."
+            )
+        return detections
+
+    @staticmethod
+    def _label(label: Any) -> Any:
+        label = python_value(label)
+        return int(label) if isinstance(label, float) and label.is_integer() else label
+
+    def empty(self, outputs: Array) -> Array:
+        return np.array([not row.counted.any() for row in outputs], bool)
+
+    def row_change(self, observed: Detections, expected: Detections) -> float:
+        return Matching.of(observed, expected).share_alone
+
+    def flipped(self, observed: Array, expected: Array) -> Array:
+        return self.change(observed, expected) > 0
+
+    def distance(self, observed: Array, clean: Array) -> Array:
+        return np.array([_largest_move(Matching.of(*pair)) for pair in zip(observed, clean, strict=True)])
+
+    def carried(self, clean: Detections, observed: Detections, motions: Sequence[Motion]) -> Detections:
+        return clean.carried(motions)
+
+    def follow(self, clean: Array, observed: Array, motions: Sequence[Sequence[Any]]) -> Followed:
+        """Finding nothing twice is agreement. A row whose boxes all left or entered the frame says nothing."""
+        expected, change, flipped = super().follow(clean, observed, motions)
+        for row in np.flatnonzero(self.empty(expected) & ~(self.empty(clean) & self.empty(observed))):
+            if not observed[row].facing(expected[row]).counted.any():
+                change[row] = np.nan
+        return Followed(expected, change, flipped)
+
+    def decision_names(self, outputs: Array) -> Array:
+        raise InvarianceError("two models' boxes are never exactly alike. Use `max_regression` on flip_rate instead.")
+
+    def margin(self, outputs: Array) -> Array:
+        return np.array([np.abs(row.scores - self.threshold).min(initial=1) for row in outputs])
+
+    def export(self, outputs: Array) -> Array:
+        return objects(
+            {"boxes": row.xyxy, "labels": np.array(list(row.labels)), "scores": row.scores} for row in outputs
+        )
+
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        alone = np.zeros(len(output.xyxy), bool) if other is None else Matching.of(output, other).alone(0)
+        order = [i for i in np.lexsort((-output.scores, ~alone)) if output.counted[i]]
+        names = [self.class_name(label) for label in output.labels]
+        texts = [f"{names[i]} {output.scores[i]:.2f} {_written(output.xyxy[i])}" for i in order]
+        text = f"{len(order)} box{'es' * (len(order) != 1)}"
+        if alone.any():
+            text += f", {alone.sum()} with no partner: {listed(texts[: alone.sum()], most=3)}"
+        elif order:
+            text += f": {listed(texts, most=2)}"
+        drawn = [Box(xyxy=output.xyxy[i].tolist(), label=names[i], matched=not alone[i]) for i in order[:_MOST_DRAWN]]
+        return ShownOutput(text=text, boxes=drawn)
+
+
+def _others(row: Mapping[str, Any]) -> dict[str, None]:
+    """Keys that are passed over. Beside a missing one, they may be its misspelling."""
+    return dict.fromkeys(key for key in row if key not in _KEYS)
+
+
+def _numbers(values: Any) -> Array:
+    plain = [untensored(value) for value in values] if isinstance(values, list | tuple) else untensored(values)
+    return np.array(plain, float)
+
+
+def _written(box: Array) -> str:
+    return f"[{', '.join(f'{side:.4g}' if abs(side) < 10 else f'{side:.0f}' for side in box.round(2) + 0.0)}]"
+
+
+def _largest_move(matching: Matching) -> float:
+    ours, theirs = matching.pairs
+    scores = np.abs(matching.first.scores[ours] - matching.second.scores[theirs])
+    return float(np.max([matching.share_alone, *(1 - matching.overlaps), *scores]))

@@ -1,0 +1,157 @@
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pytest_invariance.columns import objects
+from pytest_invariance.errors import InvarianceError, listed, plural
+from pytest_invariance.inputs.image import THUMBNAIL_SIDE, thumbnail
+from pytest_invariance.lazy import Array, np, special
+from pytest_invariance.motion import Motion, carry_points, undone
+from pytest_invariance.outputs.frame import InFrame
+from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.results.shown import ShownOutput
+
+_ENTERED = -(2**31)
+"""In an expected mask, a pixel that did not come from the original image."""
+_OVERSHOOT = 0.5  # more than resizing takes a probability past 0 or 1
+_BAND_PIXELS = 2**16
+_COLOURS = [(86, 180, 233), (230, 159, 0), (0, 158, 115), (204, 121, 167), (240, 228, 66), (213, 94, 0), (0, 114, 178)]
+
+
+@dataclass(frozen=True)
+class Mask:
+    """Compressed, since the clean output of every row is kept."""
+
+    shape: tuple[int, ...]
+    packed: bytes
+    is_flat: bool
+
+    @classmethod
+    def of(cls, classes: Array) -> Self:
+        packed = zlib.compress(np.ascontiguousarray(classes, np.int32).data, 1)
+        return cls(classes.shape, packed, bool(classes.min() == classes.max()))
+
+    def classes(self, shape: tuple[int, ...] | None = None) -> Array:
+        """With `shape`, stretched to that."""
+        classes = np.frombuffer(zlib.decompress(self.packed), np.int32).reshape(self.shape)
+        if shape is None or shape == self.shape:
+            return classes
+        y, x = (_cells(_centres(new, 1), 1, old) for new, old in zip(shape, self.shape, strict=True))
+        return classes[np.ix_(y, x)]
+
+
+def _centres(cells: int, side: int) -> Array:
+    return np.asarray((np.arange(cells) + 0.5) * (side / cells))
+
+
+def _cells(places: Array, side: int, cells: int) -> Array:
+    """A place on the line between two cells falls the same way whatever the rounding."""
+    return np.asarray((places * (cells / side) + 1e-6).clip(0, cells - 1), np.intp)
+
+
+class Masks(InFrame):
+    """A class for each pixel, (H, W), or class scores, (C, H, W). It covers the whole image, at any resolution.
+
+    A single score is that of the second of two classes. The change is the share of pixels whose class differs.
+    """
+
+    name = "masks"
+    traits = frozenset({"share"})
+    takes_threshold = True
+
+    _gives_logits = False
+
+    def read(self, raw: Any, count: int) -> Array:
+        rows = [self._scores_first(np.asarray(row)) for row in rows_of(raw, count)]
+        singles = [row for row in rows if len(row) == 1 and row.dtype.kind == "f"]
+        self._gives_logits |= any(map(_must_be_logits, singles))
+        return objects(Mask.of(self._decided(row)) if np.isfinite(row).all() else None for row in rows)
+
+    def _scores_first(self, row: Array) -> Array:
+        if row.ndim not in (2, 3) or row.dtype.kind not in "biuf" or not row.size:
+            raise InvarianceError(
+                f"it returned the shape {row.shape} of {row.dtype} for a row, and `output: masks` needs numbers of the "
+                "shape (H, W) or (classes, H, W). Reshape them in a `postprocess`."
+            )
+        if row.ndim == 2:
+            return row[None]
+        counts = (1, len(self.classes)) if self.classes else (1, 2, 3, 4)
+        row = np.moveaxis(row, -1, 0) if row.shape[-1] in counts and len(row) not in counts else row
+        if self.classes and max(len(row), 2) != len(self.classes):
+            raise InvarianceError(
+                f"it returned {plural(len(row), 'score')} a pixel, but there are {len(self.classes)} classes. "
+                "Mend model.classes."
+            )
+        return row
+
+    def _decided(self, scores: Array) -> Array:
+        threshold = self.options.threshold
+        if len(scores) > 1:
+            if threshold is not None:
+                raise InvarianceError("`threshold` needs a single score a pixel. Return only that, or remove it.")
+            return np.asarray(scores.argmax(axis=0))
+        if scores.dtype.kind != "f" or not (self._gives_logits or np.any(scores % 1)):
+            return np.asarray(scores[0])
+        cut = threshold or 0.5
+        return np.asarray(scores[0] >= (special.logit(cut) if self._gives_logits else cut))
+
+    def empty(self, outputs: Array) -> Array:
+        return np.array([mask.is_flat for mask in outputs], bool)
+
+    def row_change(self, observed: Mask, expected: Mask) -> float:
+        wanted = expected.classes(observed.shape)
+        compared = wanted != _ENTERED
+        return float(np.mean((observed.classes() != wanted)[compared])) if compared.any() else np.nan
+
+    def carried(self, clean: Mask, observed: Mask, motions: Sequence[Motion]) -> Mask:
+        (_, width, height), (rows, columns) = motions[0], observed.shape
+        source, back, bands = clean.classes(), undone(motions), []
+        for band in np.array_split(_centres(rows, height), -(-rows * columns // _BAND_PIXELS)):
+            x, y, seen = carry_points(_centres(columns, width)[None], band[:, None], back)
+            found = source[_cells(y, height, source.shape[0]), _cells(x, width, source.shape[1])]
+            bands.append(np.where(seen, found, _ENTERED))
+        return Mask.of(np.concatenate(bands))
+
+    def export(self, outputs: Array) -> Array:
+        return objects(mask.classes() for mask in outputs)
+
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        classes = output.classes()
+        found, counts = np.unique(classes[classes != _ENTERED], return_counts=True)
+        shares = [f"{self._named(found[i])} {counts[i] / counts.sum():.1%}" for i in np.argsort(-counts, kind="stable")]
+        text = listed(shares, most=4) or "nothing is left in the frame"
+        if other is not None:
+            theirs = other.classes(output.shape)
+            text += _where((classes != theirs) & (classes != _ENTERED) & (theirs != _ENTERED))
+        return ShownOutput(text=text, mask=_overlay(output))
+
+    def _named(self, index: int) -> str:
+        return self.class_name(index) if self.classes else f"class {index}"
+
+
+def _must_be_logits(scores: Array) -> bool:
+    """Whether one number a pixel can be neither probabilities nor classes."""
+    return bool(
+        scores.min() < -_OVERSHOOT
+        or (np.isfinite(scores).all() and scores.max() > 1 + _OVERSHOOT and np.any(scores % 1))
+    )
+
+
+def _where(differs: Array) -> str:
+    if not differs.any():
+        return ""
+    y, x = np.nonzero(differs)
+    return f"; {plural(len(x), 'pixel')} at odds within [{x.min()}, {y.min()}, {x.max() + 1}, {y.max() + 1}]"
+
+
+def _overlay(mask: Mask) -> str:
+    """Class 0 is usually the background, and stays clear."""
+    from PIL import Image
+
+    scale = min(THUMBNAIL_SIDE / max(mask.shape), 1)
+    classes = mask.classes(tuple(max(round(side * scale), 1) for side in mask.shape))
+    colours = np.array(_COLOURS)[(classes.clip(min=0) - 1) % len(_COLOURS)]
+    return thumbnail(Image.fromarray(np.dstack([colours, 140 * (classes > 0)]).astype(np.uint8)))
