@@ -32,17 +32,6 @@ def stand_in(path: Path) -> str | None:
     return None if head else "is empty: it has no rows and no weights. Save or fetch it again."
 
 
-def text_of(path: Path, encoding: str | None, way_out: str) -> str:
-    """A file's text, with every line ending as a newline. Without `encoding` it is Unicode, as its first bytes say."""
-    content = path.read_bytes()
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding or json.detect_encoding(content)).read()
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InvarianceError(f"line {line} is not text in the encoding {encoding or 'UTF-8'}. {way_out}") from None
-    return text.removeprefix("\ufeff")
-
-
 def digest_of(path: Path) -> str:
     """The SHA-256 of a file, or of the names and contents of a folder's files."""
     if path.is_file():

@@ -1,14 +1,16 @@
-"""Finding the files that a contract names."""
+"""Finding and opening the files that a contract names."""
 
 from __future__ import annotations
 
+import io
+import json
 from pathlib import Path
 
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.fields import File
 from pytest_invariance.files import digest_of, stand_in, why_absent
 
-__all__ = ["digest_of", "existing", "stand_in"]
+__all__ = ["digest_of", "existing", "stand_in", "text_of"]
 
 
 def existing(file: File) -> Path:
@@ -19,3 +21,14 @@ def existing(file: File) -> Path:
     if path.is_file() and (problem := stand_in(path)):
         raise InvarianceError(f"{shown_path(path)} {problem}", file.place)
     return path
+
+
+def text_of(path: Path, encoding: str | None, way_out: str) -> str:
+    """A file's text, with every line ending as a newline. Without `encoding` it is Unicode, as its first bytes say."""
+    content = path.read_bytes()
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding or json.detect_encoding(content)).read()
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InvarianceError(f"line {line} is not text in the encoding {encoding or 'UTF-8'}. {way_out}") from None
+    return text.removeprefix("\ufeff")
