@@ -101,14 +101,18 @@ class Experiment:
     def device(self) -> str:
         return self.subject.model.device
 
-    def counted(self, edit: Edit) -> tuple[Edit, int]:
-        """The rows of an edit that are evidence, and how many more were changed where the model does not read."""
-        edit = edit.take(np.flatnonzero(edit.counted()))
-        if not (len(edit) and edit.chain.edits_rows):
-            return edit, 0
+    def evidence(self, edit: Edit) -> tuple[Array, int]:
+        """The indices of an edit's rows that count, and how many more were changed where the model does not read."""
+        changed = np.flatnonzero(edit.counted())
+        if not (len(changed) and edit.chain.edits_rows):
+            return changed, 0
         with about(self.subject.name):
-            cut_off = self.subject.model.cut_off(edit.before, edit.after)
-        return edit.take(np.flatnonzero(~cut_off)), int(cut_off.sum())
+            cut_off = self.subject.model.cut_off(edit.before.take(changed), edit.after.take(changed))
+        return changed[~cut_off], int(cut_off.sum())
+
+    def counted(self, edit: Edit) -> tuple[Edit, int]:
+        indices, cut_off = self.evidence(edit)
+        return edit.take(indices), cut_off
 
     def run(self, edit: Edit) -> Trial:
         """Predicts the rows of an edit, of which there must be some."""

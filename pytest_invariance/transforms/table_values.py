@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import Field
@@ -24,6 +25,8 @@ from pytest_invariance.inputs.cells import (
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.parameters import Fixed, OneOf, Param
 from pytest_invariance.transforms.base import Transform
+
+_KEPT_PERMUTATIONS = 32
 
 
 class ValueTransform(Transform):
@@ -61,13 +64,13 @@ class Permute(ValueTransform):
         return batch.with_columns({name: batch.data.inputs[name].read(donors) for name in self.column})
 
     def _permutation(self, data: Dataset, key: int) -> Array:
-        def deal() -> Array:
+        def deal(key: int) -> Array:
             groups, shuffled = data.groups(self.per or []), np.argsort(mixed(key, np.arange(len(data))))
             donors = np.empty(len(data), np.int32)
             donors[np.argsort(groups, kind="stable")] = shuffled[np.argsort(groups[shuffled], kind="stable")]
             return donors
 
-        return data.derived(("permutation", key, *(self.per or [])), deal)
+        return data.derived(("permutations", *(self.per or [])), lambda: lru_cache(_KEPT_PERMUTATIONS)(deal))(key)
 
 
 class Swap(ValueTransform):
