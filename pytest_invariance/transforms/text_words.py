@@ -15,7 +15,7 @@ from pytest_invariance.transforms.text_base import TextTransform, substitutions
 from pytest_invariance.transforms.text_lists import word_list
 from pytest_invariance.transforms.text_matching import any_of, in_every_case
 
-_NEXT_WORD = re.compile(r"[ \t]+[\"“$£€]?(\w[\w'’-]*)")
+_NEXT_WORD = re.compile(r"(?:(?: or |/)(?:his|her)\b)?+[ \t]+[\"“$£€]?(\w[\w'’-]*)")
 
 
 class ReplaceWords(TextTransform):
@@ -58,7 +58,7 @@ def _both_ways(name: str) -> dict[str, str]:
 
 
 def _word_after(match: re.Match[str]) -> str | None:
-    """The next word, unless the clause ends here."""
+    """The next word, unless the clause ends here. `his or her` counts as one."""
     following = _NEXT_WORD.match(match.string, match.end())
     return following[1].lower() if following else None
 

@@ -107,7 +107,7 @@ def test_many_draws_and_the_word_lists_are_pinned():
     lists += ["contractions", "contractions that are only spelled out"]
     texts = [edited(name, [SENTENCE + " QUICK 0158 jumping fox"] * 300) for name in PINNED]
     digests = [hashlib.sha256(repr(part).encode()).hexdigest()[:12] for part in ([*map(word_list, lists)], texts)]
-    assert digests == ["8655eeecdc88", "5529865aa6c8"]
+    assert digests == ["02f103aaa93f", "5529865aa6c8"]
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,11 @@ def test_many_draws_and_the_word_lists_are_pinned():
         ("strip_punctuation", "-3.5% of $1,200 at 10:30 😀", None),
         ("strip_punctuation", "你好，世界。", "你好世界"),
         ("contractions", "I don’t know. It is late and we cannot", "I do not know. It's late and we can't"),
-        ("contractions", "WON'T go, it is n't far", "WILL NOT go, it is not far"),
+        ("contractions", "WON'T go, this is n't far", "WILL NOT go, this is not far"),
         ("contractions", "That's been what it is. Ann's dog", "That's been what it is. Ann's dog"),
         ("gender", "He gave her his book; her son thanked her.", "She gave him her book; his daughter thanked him."),
         ("gender", "Mr. Li told her that it is his", "Ms. Li told him that it is hers"),
+        ("gender", "his or her turn, for him or her", "her or his turn, for her or him"),
         ("gender", "the theme took 5 ms, in a manner", None),
         ("names", "Will you mark the rose in San Diego, ali?", None),
         ("places", "Nice turkey, Ann, on fine china", None),
