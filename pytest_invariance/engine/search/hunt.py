@@ -1,11 +1,32 @@
+"""What follows a sweep: the check's search, or else the shrinking of a failure's worst row."""
+
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pytest_invariance.contract.search import SearchSpec
+from pytest_invariance.draws import key_of
+from pytest_invariance.engine.judge import past
 from pytest_invariance.engine.ledger import Ledger
+from pytest_invariance.engine.remarks import nothing_counted
+from pytest_invariance.engine.search.breach import Grade, breach_of, searched_breach
+from pytest_invariance.engine.search.finding import Finding, confirmed, counterexample_of
+from pytest_invariance.engine.search.rows import RowOrder
+from pytest_invariance.engine.search.saved import Memory, pin_lines, pinned_cases
+from pytest_invariance.engine.search.shrink import Shrinker
+from pytest_invariance.engine.search.space import Case
+from pytest_invariance.engine.search.trials import Outcome, Trials
 from pytest_invariance.engine.sweep import Sweep
+from pytest_invariance.errors import InvarianceError, named_rows, plural
+from pytest_invariance.lazy import np
+from pytest_invariance.parameters import Range
 from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.verdict import Result
+
+_MOST_CANDIDATES = 4
+_PINNED, _REMEMBERED, _SWEPT = "pinned in the contract", "replayed from an earlier run", "shrunk from a drawn case"
 
 
 @dataclass(frozen=True)
@@ -19,5 +40,115 @@ class Hunt:
 
 
 def hunt(sweep: Sweep, broken: Result | None, worst: Ledger, *, tested: bool) -> Hunt:
-    """`ledger` is the sweep's, empty if the chain can only be searched. `worst` is a failure's entries, worst first."""
-    return Hunt()
+    """`worst` holds the entries at fault for `broken`, worst first. A chain that is only searched was not swept."""
+    spec = sweep.plan.check.spec.search
+    if spec is None:
+        return Hunt(_worst_row_shrunk(sweep, broken, worst) if broken and len(worst) else None)
+
+    from pytest_invariance.engine.search.isolation import isolated  # Hypothesis is slow to import
+
+    memory = sweep.plan.bench.settings.memory
+    with isolated(memory and memory / "hypothesis"):
+        return _Search(sweep, spec, tested).hunt()
+
+
+def _worst_row_shrunk(sweep: Sweep, broken: Result, worst: Ledger) -> Counterexample | None:
+    plan = sweep.plan
+    has_range = any(isinstance(value, Range) for step in plan.chain.steps for value in step.parameters().values())
+    if not (has_range and (breach := breach_of(sweep.experiment, broken))):
+        return None
+    trials = Trials(sweep.experiment, breach)
+    with suppress(InvarianceError):  # the verdict stands, and an error on the way to an illustration must not hide it
+        (start,) = trials.run([trials.space.as_drawn(int(worst["row"][0]), plan.key(int(worst["draw"][0])))])
+        if start.breaks and (finding := confirmed(trials, Shrinker(trials, thorough=False).shrunk(start))):
+            return counterexample_of(trials, finding, "shrunk from the worst row")
+    return None
+
+
+class _Search:
+    def __init__(self, sweep: Sweep, spec: SearchSpec, tested: bool) -> None:
+        from pytest_invariance.engine.search.searchers import ParameterSearcher, StrategySearcher
+
+        self.sweep, self.plan, self.spec, self.tested = sweep, sweep.plan, spec, tested
+        self.trials = Trials(sweep.experiment, searched_breach(sweep.experiment))
+        space, bench = self.trials.space, self.plan.bench
+        self.pinned = pinned_cases(self.plan, space, spec)
+        self.memory = Memory(self.plan, space, bench.settings.memory if tested else None)
+        rng = np.random.default_rng(key_of(bench.seed, self.plan.check.family, "search"))
+        searcher = StrategySearcher if space.strategies else ParameterSearcher
+        self.searcher = searcher(self.trials, spec, RowOrder(self.trials, sweep.ledger, rng), rng)
+
+    def hunt(self) -> Hunt:
+        counterexample = self._counterexample()
+        rows = self._rows_judged()
+        results = list(self._results(int(counterexample is not None), rows))
+        notes = []
+        if counterexample and not results:
+            notes.append("The search found a counterexample. To fail on it, add `max: {counterexamples: 0}`.")
+        return Hunt(counterexample, results, notes, self.trials.moved)
+
+    def _counterexample(self) -> Counterexample | None:
+        unconfirmed: list[int] = []
+        for origin, outcomes in self._attempts():
+            breaking = sorted((outcome for outcome in outcomes if outcome.breaks), key=lambda outcome: -outcome.grade)
+            for start in breaking[:_MOST_CANDIDATES]:
+                roam = origin not in (_PINNED, _REMEMBERED)
+                trail = self.searcher.shrunk(start, roam=roam) if self.tested else [start]
+                if finding := confirmed(self.trials, trail):
+                    return self._reported(finding, origin)
+                unconfirmed.append(start.case.row)
+        if unconfirmed or len(self._swept()):
+            rows = sorted({*unconfirmed, *(case.row for case in self._swept())})
+            raise InvarianceError(
+                f"{self.sweep.experiment.subject.name} broke the check on {named_rows(rows)} of {self.plan.data.name}, "
+                "and not when the same case was run again. Make the model and the transform repeatable; "
+                "for a model that is random on purpose, raise `samples` or set a `tolerance` above its noise."
+            )
+        return None
+
+    def _attempts(self) -> Iterator[tuple[str, list[Outcome]]]:
+        """Lazy, so that nothing more is tried once a counterexample stands."""
+        yield _PINNED, self.searcher.run(self.pinned)
+        yield _REMEMBERED, self.searcher.run(self.memory.cases())
+        yield _SWEPT, self.searcher.run(self._swept())
+        found = self.searcher.search()
+        yield f"found after {plural(self.trials.sent, 'case')}", found
+
+    def _swept(self) -> list[Case]:
+        """The most promising of the cases that broke the check in the sweep."""
+        ledger = self.sweep.ledger
+        if not len(ledger):
+            return []
+        grades = self.trials.breach.grades_in(ledger)
+        entries = np.flatnonzero(grades >= Grade.BREAKS)
+        entries = entries[np.lexsort((self.searcher.rows.ranks(ledger["row"][entries]), -grades[entries]))]
+        return [
+            self.trials.space.as_drawn(int(ledger["row"][entry]), self.plan.key(int(ledger["draw"][entry])))
+            for entry in entries[:_MOST_CANDIDATES]
+        ]
+
+    def _reported(self, finding: Finding, origin: str) -> Counterexample:
+        self.memory.add([finding.within_claim, finding.first])
+        pin = None if origin == _PINNED else pin_lines(self.trials.space, self.spec, finding.within_claim)
+        return counterexample_of(self.trials, finding, origin, pin if self.tested else None)
+
+    def _rows_judged(self) -> int:
+        """Where there was no sweep, the search's counts stand in for its own, and its guards judge them."""
+        sweep, trials = self.sweep, self.trials
+        if len(sweep.ledger):
+            judged = sweep.ledger["row"][~np.isnan(sweep.ledger["severity"])]
+            return len(np.union1d(judged, list(trials.judged)))
+        sweep.read[list(trials.tried)] = True
+        sweep.cut_off, sweep.found_something = trials.cut_off, trials.found_something
+        if not trials.sent:
+            raise nothing_counted(sweep)
+        return len(trials.judged)
+
+    def _results(self, value: int, rows: int) -> Iterator[Result]:
+        for rule, metric, limit, _ in self.plan.check.limits:
+            if "search" in metric.needs:
+                sign = 1 if rule == "max" else -1
+                result = Result(metric=metric.name, rows=rows, value=value, rule=rule, room=sign * (limit - value))
+                status = "fail" if past(value, limit, sign) else "pass"
+                ruling = {"status": status} if rows else {"status": "undefined", "note": "no row could be judged"}
+                yield result.model_copy(update={rule: limit, **ruling})

@@ -1,0 +1,70 @@
+"""From a trail of breaking cases to the counterexample that a report shows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from pytest_invariance.batch import Batch
+from pytest_invariance.engine.examples import shown
+from pytest_invariance.engine.experiment import Trial
+from pytest_invariance.engine.search.shrink import Trail
+from pytest_invariance.engine.search.space import Case
+from pytest_invariance.engine.search.trials import Trials
+from pytest_invariance.errors import is_redacting, shortened
+from pytest_invariance.inputs.cells import CELL_TYPES
+from pytest_invariance.lazy import np, pd
+from pytest_invariance.results.counterexample import Counterexample
+
+_MOST_RERUNS = 5
+
+
+class Finding(NamedTuple):
+    case: Case
+    trial: Trial
+    first: Case
+    """What it was shrunk from."""
+
+    @property
+    def within_claim(self) -> Case:
+        """The case to try again. Part of a chain is no part of the claim, and a sound model may break on it."""
+        return self.first if self.case.dropped else self.case
+
+
+def confirmed(trials: Trials, trail: Trail) -> Finding | None:
+    """The smallest case that breaks the check again. One on the very boundary may not, in another batch."""
+    for outcome in [*trail[:0:-1][:_MOST_RERUNS], trail[0]]:
+        if trial := trials.confirmed(outcome.case):
+            return Finding(outcome.case, trial, trail[0].case)
+    return None
+
+
+def counterexample_of(trials: Trials, finding: Finding, origin: str, pin: str | None = None) -> Counterexample:
+    space, edit = trials.space, finding.trial.edit
+    steps = zip(space.kept(finding.case.dropped), edit, strict=True)
+    idle = {at for at, step in steps if edit.chain.edits_rows and not step.after.differs_from(step.before)[0]}
+    case = finding.case._replace(dropped=finding.case.dropped | idle)
+    contents = {} if is_redacting() else {**shown(trials.experiment, finding.trial, 0), "input": _input(edit.after)}
+    return Counterexample(
+        row=case.row,
+        parameters={name: _as_json(value) for name, value in space.parameters(case).items()},
+        transform=shortened(str(space.fixed(case)), 400),
+        origin=origin,
+        pin=pin,
+        **contents,
+    )
+
+
+def _input(batch: Batch) -> Any:
+    """Its texts and cells. Pictures and arrays are too large for a report."""
+    plain = [name for name, input_ in batch.data.inputs.items() if input_.name in {"text", *CELL_TYPES}]
+    values = {name: _as_json(batch.data.inputs[name].one(batch[name][0])) for name in plain}
+    return next(iter(values.values()), None) if batch.data.layout == "single" else values or None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_as_json(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return None
+    return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else str(value)

@@ -1,0 +1,162 @@
+"""The two ways to search: over a chain's declared parameters, and over the user's own strategy."""
+
+from __future__ import annotations
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+
+import hypothesis
+from hypothesis import Phase
+from hypothesis import strategies as st
+
+from pytest_invariance.contract.search import SearchSpec
+from pytest_invariance.engine.search import drawing
+from pytest_invariance.engine.search.breach import Grade
+from pytest_invariance.engine.search.isolation import Stop, explore
+from pytest_invariance.engine.search.rows import RowOrder, early
+from pytest_invariance.engine.search.shrink import Shrinker, Trail, droppable
+from pytest_invariance.engine.search.space import KEYS, Case
+from pytest_invariance.engine.search.trials import Outcome, Trials
+from pytest_invariance.errors import listed, located
+from pytest_invariance.lazy import np
+from pytest_invariance.usercode import guarded
+
+_LEADS = 8
+_SPREADS = (0.003, 0.4)
+_DRAWS_A_KEY = 12
+"""Pins depend on it: a key stands for this many inputs."""
+_IDLE_RUNS_AN_EXAMPLE = 10
+_MOST_SHRINK_ROWS = 500
+
+
+class Searcher(ABC):
+    def __init__(self, trials: Trials, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
+        self.trials, self.space, self.spec, self.rows, self.rng = trials, trials.space, spec, rows, rng
+
+    @abstractmethod
+    def run(self, cases: Sequence[Case]) -> list[Outcome]:
+        """One outcome for each case, which may be a saved one."""
+
+    @abstractmethod
+    def search(self) -> list[Outcome]:
+        """The cases that break the check, from the first batch that has any."""
+
+    @abstractmethod
+    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
+        """With `roam`, it may move to another row or key."""
+
+    def _key(self) -> int:
+        return int(self.rng.integers(KEYS))
+
+
+class ParameterSearcher(Searcher):
+    """Each example of Hypothesis is one setting. The rest of its batch follows up leads and looks elsewhere."""
+
+    def __init__(self, trials: Trials, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
+        super().__init__(trials, spec, rows, rng)
+        self._leads: dict[str, list[Outcome]] = {"nearness": [], "push": []}
+
+    def run(self, cases: Sequence[Case]) -> list[Outcome]:
+        outcomes = self.trials.run(cases)
+        evidence = [outcome for outcome in outcomes if outcome.grade == Grade.HOLDS]
+        for measure, leads in self._leads.items():
+            distinct = {(lead.case.row, lead.case.settings, lead.push): lead for lead in [*leads, *evidence]}
+            self._leads[measure] = heapq.nlargest(_LEADS, distinct.values(), attrgetter(measure))
+        return outcomes
+
+    def search(self) -> list[Outcome]:
+        found: list[Outcome] = []
+        examples = iter(range(1, self.spec.examples + 1))
+
+        def visit(drawn: tuple[int, tuple[float, ...]]) -> bool:
+            proposed = [Case(row, *drawn) for row in self._rows_for_setting()]
+            others = [self._other(turn, drawn[0]) for turn in range(self.spec.batch - len(proposed))]
+            outcomes = self.run([*proposed, *others])
+            if pushes := [outcome.push for outcome in outcomes[: len(proposed)] if outcome.grade == Grade.HOLDS]:
+                hypothesis.target(max(pushes))
+            found.extend(outcome for outcome in outcomes if outcome.breaks)
+            return bool(found) or next(examples) == self.spec.examples
+
+        strategy = st.tuples(drawing.keys(), drawing.settings(self.space))
+        explore(strategy, visit, self._key(), self.spec.examples, Phase.target)
+        return found
+
+    def _rows_for_setting(self) -> Iterator[int]:
+        """Where each setting is another model, the whole batch goes through that one."""
+        yield int(self.rows.rows[0])
+        for turn in range(1, self.spec.batch if self.space.chain.varies_model else self.spec.batch // 4):
+            yield self.rows.likely() if turn % 2 else self.rows.in_turn()
+
+    def _other(self, turn: int, key: int) -> Case:
+        """A batch shares its key: rows draw apart anyway, and `permute` shuffles the whole set for each one."""
+        measure = {1: "nearness", 3: "push"}.get(turn % 6)
+        if measure and (leads := self._leads[measure]):
+            lead = leads[early(self.rng, len(leads))].case
+            # An edit that pushed one row far may carry a nearer one across.
+            return self._beside(lead._replace(row=self.rows.likely()) if measure == "push" else lead, key)
+        row = self.rows.in_turn() if turn % 6 == 2 else self.rows.likely()
+        return Case(row, key, tuple(axis.anywhere(self.rng) for axis in self.space.axes))
+
+    def _beside(self, case: Case, key: int) -> Case:
+        spread = float(np.exp(self.rng.uniform(*np.log(_SPREADS))))
+        settings = (axis.near(old, self.rng, spread) for axis, old in zip(self.space.axes, case.settings, strict=True))
+        return Case(case.row, key if self.rng.random() < 0.5 else case.key, tuple(settings))
+
+    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
+        return Shrinker(self.trials, thorough=True).shrunk(start, self.rows.rows if roam else None)
+
+
+class StrategySearcher(Searcher):
+    """A row and a key stand for a short run of Hypothesis, so a saved case holds no input and obeys today's strategy."""
+
+    def run(self, cases: Sequence[Case]) -> list[Outcome]:
+        return [self._worst_of(case) for case in cases]
+
+    def _worst_of(self, start: Case) -> Outcome:
+        drawn: list[Case] = []
+        self._draw(start, drawn.append)
+        return max(self.trials.run(drawn), key=attrgetter("grade"), default=Outcome(start))
+
+    def _draw(self, start: Case, visit: Callable[[Case], object], *phases: Phase) -> None:
+        batch = self.space.data.batch(np.array([start.row]), self.trials.experiment.device)
+        cases = drawing.settings(self.space).flatmap(
+            lambda settings: drawing.completed(self.space, batch, start._replace(settings=settings, inputs=()))
+        )
+        functions = [step.function for step in self.space.strategies.values()]
+        with located(functions[0].place), guarded(f"drawing from {listed(functions)}, on row {start.row},"):
+            explore(cases, visit, start.key, _DRAWS_A_KEY, *phases)
+
+    def search(self) -> list[Outcome]:
+        examples = 0
+        for turn in range(self.spec.examples * _IDLE_RUNS_AN_EXAMPLE):
+            outcome = self._worst_of(Case(self.rows.likely() if turn % 3 == 2 else self.rows.in_turn(), self._key()))
+            examples += outcome.grade != Grade.NO_EVIDENCE
+            if outcome.breaks or examples == self.spec.examples:
+                return [outcome] * outcome.breaks
+        return []
+
+    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
+        trail = [start, *self._smaller(start.case, start.grade)]
+        for position in reversed(range(len(self.space.chain.steps))):
+            case = trail[-1].case
+            if droppable(self.trials, case, position):
+                trail += self._smaller(case._replace(dropped=case.dropped | {position}), start.grade)
+        return trail
+
+    def _smaller(self, start: Case, grade: Grade) -> Trail:
+        """Repeats the run, whose outcomes are known, and lets Hypothesis shrink the input that broke the check."""
+        trail: Trail = []
+        most = self.trials.sent + _MOST_SHRINK_ROWS
+
+        def breaks(case: Case) -> bool:
+            if self.trials.sent >= most:
+                raise Stop
+            (outcome,) = self.trials.run([case])
+            if outcome.grade >= grade:
+                trail.append(outcome)
+            return outcome.grade >= grade
+
+        self._draw(start, breaks, Phase.shrink)
+        return trail

@@ -1,0 +1,73 @@
+"""Any transform as a Hypothesis strategy, for the user's own `@given` tests."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hypothesis import strategies as st
+
+from pytest_invariance.batch import Batch
+from pytest_invariance.columns import from_series, objects
+from pytest_invariance.contract.steps import written_transforms
+from pytest_invariance.engine.search import drawing
+from pytest_invariance.engine.search.space import Case, Space
+from pytest_invariance.errors import InvarianceError, unknown
+from pytest_invariance.fields import validated
+from pytest_invariance.lazy import np, pd
+from pytest_invariance.loaders.data.assemble import load_data
+from pytest_invariance.loaders.data.base import DataFormat, Table
+from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.registry import Registry, built_in_registry
+from pytest_invariance.transforms.chain import Chain
+
+_built_ins = cache(built_in_registry)
+
+
+def transform_strategy(
+    transform: Any, value: Any, *, registry: Registry | None = None, **data: Any
+) -> st.SearchStrategy[Any]:
+    """The inputs that `transform` can make of `value`. They shrink toward no change, and none equals `value`.
+
+    `transform` is what a contract writes under `nuisance`, such as `{"typo": {"min": 1, "max": 3}}`. `value` is a
+    text, a table's row as a dict, an image or an array. `data` holds keys of a contract's `data`, such as
+    `type="audio"` or `channels="last"`. `registry` is for transforms that are not built in.
+    """
+    registry = registry or _built_ins()
+    if not isinstance(value, Mapping):
+        data.setdefault(
+            "type", "text" if isinstance(value, str) else "image" if hasattr(value, "getbands") else "array"
+        )
+    spec = validated(DataSpec, {"rows": [], **data}, "data", None)
+    if spec.type not in (None, *registry.inputs):
+        raise InvarianceError(unknown("type", spec.type, sorted(registry.inputs.keys() - {"table"})))
+    chain = Chain(tuple(step.read() for step in written_transforms(transform, spec, registry, None)))
+    if chain.varies_model:
+        raise InvarianceError(f"{chain} varies the model, and gives no new input. Put it in a contract.")
+    dataset = load_data(spec, (), Path.cwd(), [_OneRow(value)], registry.inputs)
+    space, batch = Space(chain.bound(dataset), dataset), dataset.batch(np.arange(1))
+
+    def applied(case: Case) -> Batch:
+        return space.edit(batch, [case]).after
+
+    cases = st.builds(Case, st.just(0), settings=drawing.settings(space), key=drawing.keys())
+    edited = cases.flatmap(lambda case: drawing.completed(space, batch, case)).map(applied)
+    return edited.filter(lambda after: after.differs_from(batch)[0]).map(lambda after: after.row(0))
+
+
+class _OneRow(DataFormat):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def accepts(self, spec: DataSpec) -> bool:
+        return True
+
+    def read(self, spec: DataSpec, named: Collection[str]) -> Table:
+        cells = self.value if isinstance(self.value, Mapping) else {"input": self.value}
+        columns = {
+            name: from_series(pd.Series([cell])) if pd.api.types.is_scalar(cell) else objects([cell])
+            for name, cell in cells.items()
+        }
+        return Table("the given value", columns, digest="")
