@@ -1,0 +1,91 @@
+import hypothesis
+import pytest
+from workspace import assert_error, result
+
+TEXT = "path: data.csv, input: text, type: text"
+OWN = "nuisance: {strategy: edits:edit}"
+TAILS = "st.text(' .!', min_size=1).map(lambda tail: x + tail)"
+
+
+@pytest.fixture
+def edit(repo):
+    repo.table(text=["good", "fine"])
+    repo.model("[0.1 if text.count('!') >= 2 else 0.9 for text in d]")
+    return lambda body: repo.write("edits.py", f"from hypothesis import strategies as st\n\ndef edit(x):\n    return {body}\n")
+
+
+def test_hypothesis_shrinks_the_input(edit, search):
+    edit(TAILS)
+    assert search(OWN, data=TEXT).counterexample.input in ("good!!", "fine!!")
+
+
+def test_a_strategy_is_one_step_of_a_chain(edit, search):
+    edit(TAILS)
+    found = search("nuisance: [uppercase, {strategy: edits:edit}, {append: {one_of: ['?', '!']}}]", data=TEXT)
+    assert found.counterexample.input in ("good!!", "fine!!") and "uppercase" not in found.counterexample.transform
+
+
+def test_a_strategy_of_table_rows(edit, repo, search):
+    edit("st.integers(0, 50).map(lambda years: {**x, 'age': x['age'] + years})")
+    repo.table(age=[30], city=["Oslo"])
+    repo.model("np.where(d.age > 60, 0.9, 0.1)")
+    assert search(OWN).counterexample.input == {"age": 61, "city": "Oslo"}
+
+
+def test_rows_that_it_does_not_apply_to_cost_no_examples(edit, repo, search):
+    edit(f"{TAILS} if x == 'rare' else None")
+    repo.table(text=["common"] * 30 + ["rare"])
+    verdict = search(OWN, data=TEXT, spec="examples: 5")
+    assert (verdict.counterexample.row, result(verdict, "counterexamples").rows) == (30, 1)
+
+
+def test_a_saved_case_obeys_todays_strategy(edit, repo, search):
+    edit(TAILS)
+    first, again = (search(OWN, data=TEXT, memory=repo.path / "cache").counterexample for _ in range(2))
+    assert again.input == first.input and "replayed" in again.origin
+    edit(TAILS.replace("!", ""))
+    assert search(OWN, data=TEXT, spec="examples: 2", memory=repo.path / "cache").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("st.just(x)", "changed none"),
+        ("st.nothing()", "changed none"),
+        ("st.booleans().filter(lambda _: False)", "changed none"),
+        ("x + '!'", "use `call`"),
+        ("st.just(x).map(lambda text: 1 / 0)", "edits.py:4"),
+        ("st.integers(3, 1)", "edits:edit"),
+        ("st.just([x])", "where a text belongs"),
+    ],
+)
+def test_a_strategy_that_checks_nothing_is_an_error(edit, search, body, words):
+    edit(body)
+    assert_error(search(OWN, data=TEXT, spec="examples: 1"), words)
+
+
+def test_a_signal_that_moves_nothing_fails(edit, search):
+    edit("st.just(x + '.')")
+    verdict = search("signal: {strategy: edits:edit}, expect: falls, tolerance: 0", data=TEXT, spec="examples: 2")
+    assert verdict.status == "fail" and "moved the output on no row" in verdict.reasons[0]
+
+
+def test_the_users_settings_neither_steer_the_search_nor_change(edit, search):
+    edit(TAILS)
+    usual = search(OWN, data=TEXT).counterexample
+    hypothesis.settings.register_profile("hostile", phases=[], deadline=1, max_examples=1)
+    hypothesis.settings.load_profile("hostile")
+    try:
+        assert search(OWN, data=TEXT).counterexample == usual
+        assert hypothesis.settings().max_examples == 1
+    finally:
+        hypothesis.settings.load_profile("seeded")
+
+
+def test_neither_ci_nor_other_modules_change_the_result_and_no_folder_is_left(edit, repo, search):
+    edit("st.text(min_size=1).map(lambda tail: x + tail)")
+    repo.model("[0.1 if len(text) > 24 or 'quokka' in text else 0.9 for text in d]")
+    here = search(OWN, data=TEXT, spec="examples: 50").counterexample
+    run = repo.pytest("-p", "no:cacheprovider", "-W", "error", "--hypothesis-seed=5", env={"CI": "true"})
+    assert run.checks["it"]["counterexample"] == here.model_dump(mode="json"), run.out
+    assert not (repo.path / ".hypothesis").exists()
