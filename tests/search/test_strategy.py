@@ -11,7 +11,9 @@ TAILS = "st.text(' .!', min_size=1).map(lambda tail: x + tail)"
 def edit(repo):
     repo.table(text=["good", "fine"])
     repo.model("[0.1 if text.count('!') >= 2 else 0.9 for text in d]")
-    return lambda body: repo.write("edits.py", f"from hypothesis import strategies as st\n\ndef edit(x):\n    return {body}\n")
+    return lambda body: repo.write(
+        "edits.py", f"from hypothesis import strategies as st\n\ndef edit(x):\n    return {body}\n"
+    )
 
 
 def test_hypothesis_shrinks_the_input(edit, search):

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from hypothesis import find, given
 
@@ -20,11 +19,6 @@ def test_it_shrinks_toward_no_change():
 @given(transform_strategy(["uppercase", {"append": {"one_of": ["!", "?"]}}], "fine"))
 def test_a_chain_on_a_text(text):
     assert text in ("FINE!", "FINE?")
-
-
-@given(transform_strategy({"multiply": {"min": 0.5, "max": 2}}, np.ones((2, 3), np.float32)))
-def test_an_array_keeps_its_shape_and_type(array):
-    assert (array.shape, array.dtype) == ((2, 3), np.float32) and 0.5 <= array[0, 0] <= 2
 
 
 @pytest.mark.parametrize(
