@@ -50,7 +50,7 @@ def test_metrics_are_scikit_learns(repo, output, formula):
 )
 def test_labels_as_people_write_them(repo, label):
     write(repo, label)
-    verdict = repo.verdict("class: guinea pig, min: {f1: 1}", MODEL, DATA)
+    verdict = repo.verdict("class: guinea pig, min: {f1: 1}", MODEL, f"{DATA}, csv: {{types: {{y: text}}}}")
     assert value(verdict, "f1") == pytest.approx(metrics.f1_score(TRUTH[:, 1], LOGITS[:, 1] >= 0))
 
 
