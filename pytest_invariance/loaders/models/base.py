@@ -1,13 +1,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np
+from pytest_invariance.loaders.models.class_order import positions
+from pytest_invariance.loaders.models.nested import collated, split_rows
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.usercode import guarded
 
@@ -33,8 +36,32 @@ class Model(ABC):
     digest: str | None = None
     """What identifies its weights, where no checkpoint file does."""
 
+    _class_positions: list[int] | None = None
+    _declared_names: Mapping[str, str] | None = None
+
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+
+    def state(self, stated: Stated) -> None:
+        """Records what the model says of itself. The contract's `classes` are matched to its own by name."""
+        declared = self.spec.classes
+        if stated.classes and declared and len(declared) == len(stated.classes):
+            untouched = self.spec.postprocess is None and self.spec.select is None
+            self._class_positions = positions(declared, stated.classes, may_reorder=untouched)
+            order = self._class_positions or range(len(declared))
+            if untouched:
+                self._declared_names = {stated.classes[at]: name for at, name in zip(order, declared, strict=True)}
+            stated = replace(stated, classes=declared)
+        self.stated = stated
+
+    def in_class_order(self, scores: Any) -> Any:
+        """Its own scores, one column a class, in the order of the contract's `classes`."""
+        return scores if self._class_positions is None else scores[:, self._class_positions]
+
+    def under_declared_names(self, decided: Any) -> Any:
+        """Its own names for the classes that it decided, as the contract's `classes` spells them."""
+        names = self._declared_names
+        return decided if names is None else [names[name_of(own)] for own in np.ravel(decided).tolist()]
 
     @abstractmethod
     def forward(self, prepared: Any) -> Any: ...
@@ -47,13 +74,19 @@ class Model(ABC):
         """What stands in for `preprocess` where the contract has none."""
         return inputs
 
+    def prepared(self, batch: Batch) -> Any:
+        inputs = self.receive(batch)
+        if self.spec.preprocess_each:
+            return collated([self.spec.preprocess_each(row) for row in split_rows(inputs)])
+        return self.spec.preprocess(inputs) if self.spec.preprocess else self.prepare(inputs)
+
+    def answer(self, batch: Batch) -> Any:
+        """The outputs as `postprocess` gets them."""
+        return self.forward(self.prepared(batch))
+
     def predict(self, batch: Batch) -> Any:
         with guarded("it"):
-            if self.spec.preprocess:
-                prepared = self.spec.preprocess(self.receive(batch))
-            else:
-                prepared = self.prepare(self.receive(batch))
-            raw = self.forward(prepared)
+            raw = self.answer(batch)
         return self.spec.postprocess(raw) if self.spec.postprocess else raw
 
     def keys(self, batch: Batch) -> Sequence[Hashable] | None:

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import Any
+
 from pytest_invariance.batch import Dataset
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.lazy import torch
-from pytest_invariance.loaders.files import existing
+from pytest_invariance.loaders.models.archives import FETCH_AGAIN, kind_of, opened
 from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.objects import adopt
 from pytest_invariance.loaders.models.spec import ModelSpec
-from pytest_invariance.loaders.models.torch_module import TorchModel
+from pytest_invariance.loaders.models.torch_files import read_safetensors, read_torch
+from pytest_invariance.loaders.models.weights import load_weights
 
 
 class Factory(ModelFormat):
+    """A function or class that builds a torch module, and a torch or safetensors file of its weights."""
+
     name = "factory"
 
     def accepts(self, spec: ModelSpec) -> bool:
         return spec.factory is not None
 
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        from safetensors.torch import load_file
+        assert spec.factory
+        with opened(spec) as path:
+            saved = _read(path, spec)
+            module = spec.factory(**spec.args)
+            if not isinstance(module, torch.nn.Module):
+                raise InvarianceError(
+                    f"{spec.factory} returned a {type(module).__name__}, and weights go into a torch module. "
+                    "For any other model, write `load` in place of `factory`."
+                )
+            load_weights(module, saved, spec.weights)
+            return adopt(module, spec)
 
-        assert spec.factory and spec.checkpoint
-        path = existing(spec.checkpoint)
-        module = spec.factory(**spec.args)
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        state = state.get("state_dict", state)
-        module.load_state_dict({key.removeprefix("module."): value for key, value in state.items()})
-        return TorchModel(module, spec)
+
+def _read(path: Path, spec: ModelSpec) -> Any:
+    match kind_of(path):
+        case "torch":
+            return read_torch(path, spec)
+        case "safetensors":
+            return read_safetensors(path)
+        case "folder":
+            raise InvarianceError(
+                "it is a folder. Name the file of weights; for a Hugging Face model, remove `factory`."
+            )
+        case "pickle":
+            raise InvarianceError(
+                "it is a plain pickle, or a truncated torch file. Save the weights with torch.save or as safetensors."
+            )
+        case None:
+            raise InvarianceError(f"it is corrupt, or neither a torch nor a safetensors file. {FETCH_AGAIN}")
+        case kind:
+            raise InvarianceError(f"it is a whole model ({kind}), not a file of weights. Remove `factory` and `args`.")

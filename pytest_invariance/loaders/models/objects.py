@@ -7,10 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from pytest_invariance.batch import Dataset
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.lazy import torch
 from pytest_invariance.loaders.files import existing
 from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.class_order import positions
+from pytest_invariance.loaders.models.devices import chosen_device
+from pytest_invariance.loaders.models.estimator import EstimatorModel
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_module import TorchModel
 
@@ -19,6 +22,8 @@ class FunctionModel(Model):
     def __init__(self, function: Callable[[Any], Any], spec: ModelSpec) -> None:
         super().__init__(spec)
         self.function = function
+        if spec.device != "auto":  # the function places its own work, and looking for a GPU would import torch
+            self.device = chosen_device(spec.device)
 
     def forward(self, prepared: Any) -> Any:
         return self.function(prepared)
@@ -27,13 +32,22 @@ class FunctionModel(Model):
 def adopt(thing: Any, spec: ModelSpec) -> Model:
     """A torch module, an estimator or a function, as a model."""
     if "torch" in sys.modules and isinstance(thing, torch.nn.Module):
+        names = getattr(getattr(thing, "config", None), "id2label", None)  # a Hugging Face model's
+        if spec.classes and isinstance(names, dict) and len(names) == len(spec.classes):
+            positions(spec.classes, [str(names[index]) for index in sorted(names, key=int)], may_reorder=False)
         return TorchModel(thing, spec)
-    if callable(thing):
+    if isinstance(thing, type):
+        raise InvarianceError(f"it is the class {thing.__name__}, not a model made from it. Use `factory` or `load`.")
+    if callable(thing) and not hasattr(thing, "predict_proba"):
         return FunctionModel(thing, spec)
-    raise InvarianceError(f"it is a {type(thing).__name__}, not a torch module, an estimator or a function.")
+    if hasattr(thing, "predict") or hasattr(thing, "transform"):
+        return EstimatorModel(thing, spec)
+    raise InvarianceError(f"it gives a {type(thing).__name__}, not a torch module, an estimator or a function.")
 
 
 class Predict(ModelFormat):
+    """A function from a batch of inputs to their outputs."""
+
     name = "predict"
 
     def accepts(self, spec: ModelSpec) -> bool:
@@ -41,10 +55,14 @@ class Predict(ModelFormat):
 
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
         assert spec.predict
-        return adopt(spec.predict.load(), spec)
+        function = spec.predict.load()
+        with about(str(spec.predict)):
+            return adopt(function, spec)
 
 
 class Load(ModelFormat):
+    """A function that returns a torch module, an estimator or a function."""
+
     name = "load"
 
     def accepts(self, spec: ModelSpec) -> bool:
@@ -53,4 +71,6 @@ class Load(ModelFormat):
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
         assert spec.load
         checkpoint = {"checkpoint": existing(spec.checkpoint)} if spec.checkpoint else {}
-        return adopt(spec.load(**spec.args, **checkpoint), spec)
+        loaded = spec.load(**spec.args, **checkpoint)
+        with about(str(spec.load)):
+            return adopt(loaded, spec)

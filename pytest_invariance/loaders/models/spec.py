@@ -22,6 +22,11 @@ from pytest_invariance.usercode import Function
 SOURCES = ("factory", "huggingface", "load", "predict")
 SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
 """What naming another source replaces."""
+_ONLY_WITH = {
+    "args": ["factory", "load"],
+    "revision": ["huggingface"],
+    "weights": ["factory", "checkpoint"],
+}
 
 
 def _selector(value: Any) -> str | int:
@@ -79,9 +84,9 @@ class ModelSpec(Schema):
             )
         if self.factory and not self.checkpoint:
             raise ValueError("`factory` needs a `checkpoint`, or its weights would be random. Else use `load`.")
-        for key, needs in [("args", ["factory", "load"]), ("revision", ["huggingface"]), ("weights", ["factory"])]:
+        for key, needs in _ONLY_WITH.items():
             if getattr(self, key) and sources[0] not in needs:
-                raise ValueError(f"`{key}` does nothing without {' or '.join(needs)}. Remove it.")
+                raise ValueError(f"`{key}` does nothing with `{sources[0]}`: it needs {' or '.join(needs)}. Remove it.")
         if self.preprocess and self.preprocess_each:
             raise ValueError("has both `preprocess` and `preprocess_each`. Keep one.")
         if self.output is None and (self.factory or self.predict):
@@ -92,6 +97,10 @@ class ModelSpec(Schema):
 
     def functions(self) -> list[Function]:
         return [value for _, value in self if isinstance(value, Function)]
+
+    @property
+    def preprocesses(self) -> bool:
+        return bool(self.preprocess or self.preprocess_each)
 
     @property
     def name(self) -> str:

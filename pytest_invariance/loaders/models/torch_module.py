@@ -7,31 +7,118 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pytest_invariance.batch import Batch
-from pytest_invariance.lazy import np, pd, torch
+from pytest_invariance.errors import InvarianceError, listed
+from pytest_invariance.lazy import Array, is_tensor, np, pd, torch
 from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on, float_types
+from pytest_invariance.loaders.models.nested import mapped
 from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.loaders.models.tables import matrix_of
+from pytest_invariance.usercode import described
 
 
 class TorchModel(Model):
     def __init__(self, module: torch.nn.Module, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.module = module if spec.samples else module.eval()
+        self.take(module)
+
+    def take(self, module: torch.nn.Module) -> None:
+        """Makes the module this model's, ready to run."""
+        module = module.module if isinstance(module, torch.nn.DataParallel) else module
+        _refuse_nan(module)
+        placed = next((weight.device for weight in module.parameters() if weight.device.type != "cpu"), None)
+        if placed and self.spec.device == "auto":  # by the user's own code, perhaps over several devices
+            self.device = str(placed)
+        else:
+            self.device = chosen_device(self.spec.device)
+            module.to(self.device)
+        self.module = module if self.spec.samples else self.evaluating(module)
+        self._read_precision()
+
+    def evaluating(self, module: torch.nn.Module) -> torch.nn.Module:
+        module.eval()  # an override of `train` may return nothing
+        return module
+
+    def _read_precision(self) -> None:
+        types = float_types(self.module)
+        self._float = types.pop() if len(types) == 1 else None
+        self.epsilon = epsilon_on(self.device, self.module)
 
     def receive(self, batch: Batch) -> Any:
         inputs = batch.presented()
-        return torch.from_numpy(inputs) if isinstance(inputs, np.ndarray) else inputs
+        if batch.data.layout == "mapping":
+            return {name: self._received(batch, name, values) for name, values in inputs.items()}
+        return inputs if batch.data.layout == "table" else self._received(batch, next(iter(batch.columns)), inputs)
+
+    def _received(self, batch: Batch, name: str, values: Any) -> Any:
+        source = batch.data.inputs[name]
+        if source.name == "number":
+            return self._tensor(values).to(self._float or torch.float32)
+        return values if source.from_files else mapped(self._tensor, values)
 
     def prepare(self, inputs: Any) -> Any:
-        return torch.tensor(inputs.to_numpy(np.float32)) if isinstance(inputs, pd.DataFrame) else inputs
+        mapped(_refuse_picture, inputs)
+        return inputs
+
+    def _tensor(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iufbc":
+            value = torch.from_numpy(self._native(value))
+        return value.to(self.device) if is_tensor(value) else value
+
+    def _native(self, array: Array) -> Array:
+        """torch takes no reversed, read-only or big-endian array, and Apple's GPUs no float64."""
+        narrowed = array.dtype == np.float64 and self.device.startswith("mps")
+        return np.require(array, np.float32 if narrowed else array.dtype.newbyteorder("="), "CW")
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            value = matrix_of(value, np.float64 if self._float == torch.float64 else np.float32)
+        value = self._tensor(value)
+        if not (is_tensor(value) and value.is_floating_point()):
+            return value
+        value = value.to(self._float or value.dtype)
+        return value.detach().requires_grad_() if self.spec.grad else value
 
     def forward(self, prepared: Any) -> Any:
-        with torch.set_grad_enabled(self.spec.grad):
-            if isinstance(prepared, Mapping):
-                return self.module(**prepared)
-            return self.module(*prepared) if isinstance(prepared, tuple) else self.module(prepared)
+        return self.call(self.module, prepared)
+
+    def call(self, function: Callable[..., Any], prepared: Any) -> Any:
+        """Calls the module, or a method of it, with the inputs on its device and in its float type."""
+        arguments = mapped(self._argument, prepared)
+        try:
+            with torch.set_grad_enabled(self.spec.grad):
+                if isinstance(arguments, Mapping):
+                    return function(**arguments)
+                return function(*arguments) if isinstance(arguments, tuple) else function(arguments)
+        except RuntimeError as error:
+            if self.spec.grad or "not require grad" not in str(error):
+                raise
+            raise InvarianceError(f"it differentiates as it runs, so set `grad: true`.\n{described(error)}") from error
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         other = copy.copy(self)
         other.module = copy.deepcopy(self.module)
         edit(other.module)
+        other._read_precision()
         return other
+
+
+def _refuse_nan(module: torch.nn.Module) -> None:
+    """A NaN in a rarely used weight, such as one word's embedding, shows on no row that a test reads."""
+    ready = (
+        (name, weight)
+        for name, weight in module.named_parameters()
+        if not (torch.nn.parameter.is_lazy(weight) or weight.is_meta)
+    )
+    if spoilt := [name for name, weight in ready if weight.isnan().any()]:
+        raise InvarianceError(
+            f"its weights hold NaN, in {listed(spoilt)}. Training diverged: use an earlier checkpoint."
+        )
+
+
+def _refuse_picture(value: Any) -> None:
+    if type(value).__module__.startswith("PIL."):
+        raise InvarianceError(
+            "a torch module cannot read image files as they are. Add `preprocess: to_tensor` for float32 NCHW in 0..1, "
+            "or name the transform that it was trained with in `preprocess_each`."
+        )

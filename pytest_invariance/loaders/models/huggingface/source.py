@@ -1,0 +1,156 @@
+"""The files of a Hugging Face model, read so that nothing missing is made up."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance.errors import InvarianceError, about, listed, shortened
+from pytest_invariance.fields import File
+from pytest_invariance.lazy import extra
+from pytest_invariance.loaders.files import existing
+from pytest_invariance.loaders.models.archives import require_trust, require_whole
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.loaders.models.torch_files import require_safe_torch, torch_is_safe
+
+_ONLY_FOR_TRAINING = ("masked_spec_embed",)
+_SMALL_FILES = (".json", ".txt", ".model", ".spm")
+
+
+def transformers() -> Any:
+    return extra("transformers", "huggingface", "A Hugging Face model")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """No progress bars, logs or warnings. Those that matter are made errors here."""
+    with warnings.catch_warnings(action="ignore"):
+        bars = transformers().utils.logging
+        levels = {logger: logger.level for logger in map(logging.getLogger, ["transformers", "huggingface_hub"])}
+        shown = bars.is_progress_bar_enabled()
+        bars.disable_progress_bar()
+        for logger in levels:
+            logger.setLevel(logging.CRITICAL)
+        try:
+            yield
+        finally:
+            for logger, level in levels.items():
+                logger.setLevel(level)
+            if shown:
+                bars.enable_progress_bar()
+
+
+class Source:
+    def __init__(self, spec: ModelSpec, folder: Path | None) -> None:
+        self.spec, self.folder = spec, folder
+        self._location = str(folder or spec.huggingface)
+        if folder:
+            _require_files(folder, spec)
+        config_file = self._file("config.json")
+        if config_file is None:
+            raise InvarianceError(
+                "it has no config.json, so transformers cannot load it. Name the folder that `save_pretrained` wrote; "
+                "merge a LoRA adapter first, or read the model in a `load` function."
+            )
+        self.commit = None if folder else config_file.parent.name
+        self._settings = self.settings("config.json")
+        self._own_code: dict[str, str] = self._settings.get("auto_map") or {}
+        if self._own_code:  # untrusted, a known model type would load as the stock class in silence
+            require_trust(spec, "it brings Python code of its own", "export it to ONNX")
+        self.config = self.load("AutoConfig", "configuration")
+
+    @property
+    def architecture(self) -> str:
+        return str(next(iter(self._settings.get("architectures") or ()), ""))
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (InvarianceError, MemoryError):
+            raise
+        except Exception as error:
+            way_out = (
+                "Is a file missing, truncated or corrupt? Save the model, and its tokenizer or processor, again."
+                if self.folder
+                else "Check the name and `revision`, the network and HF_TOKEN. A folder goes under `checkpoint`."
+            )
+            cause = shortened(str(error).strip(), 600)
+            raise InvarianceError(f"its {what} could not be read. {way_out}\n{type(error).__name__}: {cause}") from None
+
+    def _file(self, name: str) -> Path | None:
+        with self._reading(name):
+            found = transformers().utils.cached_file(
+                self._location, name, revision=self.spec.revision, _raise_exceptions_for_missing_entries=False
+            )
+        return Path(found) if found else None
+
+    def settings(self, name: str) -> Any:
+        """One of its JSON files, or None where it has no such file."""
+        file = self._file(name)
+        with self._reading(name):
+            return json.loads(file.read_bytes()) if file else None
+
+    def load(self, auto_class: str, what: str, **options: Any) -> Any:
+        with self._reading(what):
+            return getattr(transformers(), auto_class).from_pretrained(
+                self._location, revision=self.spec.revision, trust_remote_code=self.spec.trust_pickle, **options
+            )
+
+    def module(self, auto_class: str, unused: Collection[str] = ()) -> Any:
+        """`unused` names the layers whose weights the task does not need."""
+        trusted = self.spec.trust_pickle
+        module, report = self.load(
+            auto_class,
+            "weights",
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # they are in the report
+            weights_only=not trusted,
+            use_safetensors=None if trusted or torch_is_safe() else True,
+        )
+        needless = {*unused, *_ONLY_FOR_TRAINING}
+        if missing := sorted(key for key in report["missing_keys"] if not needless & set(key.split("."))):
+            raise InvarianceError(
+                f"it has no weights for {listed(missing, most=4)}, so that head or layer would be random. "
+                f"Name a checkpoint that was trained and saved as a {type(module).__name__}."
+            )
+        own = {_numberless(key) for key in module.state_dict()}
+        misfits = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+        if misfits := sorted(misfits + [key for key in report["unexpected_keys"] if _numberless(key) in own]):
+            raise InvarianceError(
+                f"its config.json does not describe its weights: {listed(misfits, most=4)} would be dropped. "
+                "Save the two together with `save_pretrained`."
+            )
+        return module
+
+    def tokenizer(self) -> Any:
+        tokenizer = self.load("AutoTokenizer", "tokenizer")
+        if len(tokenizer) - len(tokenizer.added_tokens_decoder) < 2:
+            raise InvarianceError(
+                "its tokenizer's files are missing, so every word would be unknown to it. "
+                "Call `tokenizer.save_pretrained` on the same folder."
+            )
+        return tokenizer
+
+
+def _numberless(key: str) -> str:
+    return re.sub(r"\.\d+\.", ".", key)
+
+
+def _require_files(folder: Path, spec: ModelSpec) -> None:
+    """Only those that will be read: a clone may leave the weights of other frameworks unfetched."""
+    files = sorted({path.with_name(path.name.removesuffix(".dvc")) for path in folder.iterdir()})
+    weights = [path for path in files if path.match("model*.safetensors")]
+    if not weights and (weights := [path for path in files if path.match("pytorch_model*.bin")]):
+        require_safe_torch(spec)
+    small = [path for path in files if path.suffix in _SMALL_FILES and not (path.exists() and not path.stat().st_size)]
+    for path in [*weights, *small]:
+        existing(File(str(path)))
+        with about(path.name):
+            require_whole(path)

@@ -1,0 +1,96 @@
+"""Tasks that read audio."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.columns import untensored
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.lazy import Array, np
+from pytest_invariance.loaders.models.base import Stated
+from pytest_invariance.loaders.models.huggingface.source import Source
+from pytest_invariance.loaders.models.huggingface.task import Classifier, Task, decoding, generator
+
+
+class AudioTask(Task):
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self.extractor = source.load("AutoFeatureExtractor", "feature extractor")
+        self.batch_rows = 1  # many of these models normalise over the padding too
+        self._rate = next(iter(data.inputs.values())).options.sample_rate
+        if self._rate is None:
+            raise InvarianceError(
+                f"it needs audio at {self.extractor.sampling_rate} Hz, and {data.name} does not say its rate. "
+                "Give it in data.sample_rate."
+            )
+
+    def waveform(self, clip: Any) -> Array:
+        """At the model's own rate."""
+        from scipy.signal import resample_poly
+
+        samples = np.asarray(untensored(clip))
+        if samples.dtype.kind != "f" or samples.squeeze().ndim != 1:
+            raise InvarianceError(
+                f"it reads one channel of floats, and a clip is {samples.dtype} of the shape {samples.shape}. "
+                "Convert it in model.preprocess_each."
+            )
+        return np.asarray(resample_poly(samples.squeeze(), self.extractor.sampling_rate, self._rate), np.float32)
+
+    def encode(self, inputs: Any, batch: Batch) -> Any:
+        return inputs if isinstance(inputs, Mapping | tuple) else self.features([self.waveform(row) for row in inputs])
+
+    def features(self, clips: list[Array], **options: Any) -> Any:
+        return self.extractor(clips, sampling_rate=self.extractor.sampling_rate, return_tensors="pt", **options)
+
+
+class SoundClassifier(AudioTask, Classifier):
+    auto_class = "AutoModelForAudioClassification"
+
+
+class CtcTranscriber(AudioTask):
+    auto_class = "AutoModelForCTC"
+    stated = Stated("text")
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self.tokenizer = source.tokenizer()
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        texts = self.tokenizer.batch_decode(outputs.logits.argmax(-1))
+        return [text if row.isfinite().all() else None for text, row in zip(texts, outputs.logits, strict=True)]
+
+
+class Transcriber(AudioTask):
+    auto_class = "AutoModelForSpeechSeq2Seq"
+    stated = Stated("text")
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self.tokenizer = source.tokenizer()
+        self.settings = decoding(self.module, self.spec.generate)
+        self._window: int | None = getattr(self.extractor, "n_samples", None)
+        """Whisper pads every clip to this many samples, and cuts a longer one unless it is told otherwise."""
+        if self._window:
+            self.batch_rows = 8 if self.device == "cpu" else 32
+
+    def answer(self, batch: Batch) -> Any:
+        (clips,) = batch.columns.values()
+        longest = max(np.size(clip) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
+        if len(batch) == 1 or not self._window or longest <= self._window:
+            return super().answer(batch)
+        # A long clip would put its batch mates into long-form decoding too.
+        return [text for index in range(len(batch)) for text in self.answer(batch.take(np.array([index])))]
+
+    def features(self, clips: list[Array], **options: Any) -> Any:
+        if self._window and max(map(len, clips)) > self._window:
+            whole = super().features(clips, truncation=False, padding="longest", return_attention_mask=True)
+            return {**whole, "return_timestamps": True}
+        return super().features(clips, return_attention_mask=True)
+
+    def forward(self, prepared: Any) -> Any:
+        return self.call(generator(self.module, self.settings), prepared)
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        return [text.strip() for text in self.tokenizer.batch_decode(outputs, skip_special_tokens=True)]

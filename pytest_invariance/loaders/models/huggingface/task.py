@@ -1,0 +1,100 @@
+"""What every Hugging Face task shares."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.lazy import torch
+from pytest_invariance.loaders.models.base import Model, Stated
+from pytest_invariance.loaders.models.huggingface.source import Source, quiet
+from pytest_invariance.loaders.models.torch_module import TorchModel
+
+_GPU_BATCH_FACTOR = 8
+_SHORT_ANSWER_TOKENS = 64
+_LIBRARY_MAX_LENGTH = 20
+
+
+class Task(TorchModel):
+    """Raw inputs, from the data or from `preprocess`, are encoded. Tensors from `preprocess` go straight in."""
+
+    auto_class: ClassVar[str]
+    unused_layers: ClassVar[tuple[str, ...]] = ()
+    cpu_batch_rows: ClassVar[int] = 32
+    module: Any
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source.module(self.auto_class, self.unused_layers), source.spec)
+        self.digest = source.commit
+        self.batch_rows = self.cpu_batch_rows * (1 if self.device == "cpu" else _GPU_BATCH_FACTOR)
+
+    def encode(self, inputs: Any, batch: Batch) -> Any:
+        """The module's arguments."""
+        raise NotImplementedError
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        """The module's outputs, in the form of the `output` that the task states."""
+        raise NotImplementedError
+
+    def prepare(self, inputs: Any) -> Any:
+        return inputs
+
+    def answer(self, batch: Batch) -> Any:
+        prepared = self.prepared(batch)
+        with quiet():
+            encoded = self.encode(prepared, batch)
+            outputs = self.forward(encoded)
+            return outputs if self.spec.select is not None else self.decode(outputs, encoded, batch)
+
+    def replaced(self, other: Any) -> Model:
+        if not isinstance(other, torch.nn.Module):
+            return super().replaced(other)
+        model = copy.copy(self)
+        model.take(other)
+        return model
+
+    @property
+    def labels(self) -> list[str]:
+        names = self.module.config.id2label
+        return [str(names[index]) for index in sorted(names)]
+
+
+class Classifier(Task):
+    """One score a class. A head with one output is read as a number, since a sigmoid would hide its changes."""
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        problem, labels = getattr(self.module.config, "problem_type", None), self.labels
+        multilabel = problem == "multi_label_classification"
+        if problem == "regression" or (len(labels) == 1 and not multilabel):
+            self.state(Stated("values"))
+        else:
+            self.state(Stated("logits", labels if len(labels) > 1 else None, multilabel and len(labels) > 1))
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        logits = self.in_class_order(outputs.logits)
+        if self.spec.postprocess or self.spec.output not in ("probabilities", "labels"):
+            return logits
+        single = logits.shape[1] == 1
+        if self.spec.output == "labels":
+            decided = ((logits[:, 0] >= 0).long() if single else logits.argmax(1)).tolist()
+            return [self.stated.classes[index] for index in decided] if self.stated.classes else decided
+        multilabel = self.stated.multilabel if self.spec.multilabel is None else self.spec.multilabel
+        return logits.double().sigmoid() if single or multilabel else logits.double().softmax(1)
+
+
+def generator(module: Any, settings: Mapping[str, Any]) -> Callable[..., Any]:
+    """`generate`, with inputs as `forward` takes them."""
+    return lambda *inputs, **named: module.generate(*inputs, **{**settings, **named})
+
+
+def decoding(module: Any, declared: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Greedy unless the contract says otherwise, and with room for a sentence or two."""
+    own, settings = module.generation_config, {"do_sample": False, "num_beams": 1, **(declared or {})}
+    # A decoder's `max_length` counts the padded prompt, so it would make a row depend on its batch.
+    own_length = module.config.is_encoder_decoder and (own.max_length or 0) > _LIBRARY_MAX_LENGTH
+    if not (own_length or {"max_new_tokens", "max_length"} & settings.keys()):
+        settings["max_new_tokens"] = own.max_new_tokens or _SHORT_ANSWER_TOKENS
+    return settings

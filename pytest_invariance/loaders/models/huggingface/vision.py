@@ -1,0 +1,79 @@
+"""Tasks that read an image."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.inputs.image import ImageInput
+from pytest_invariance.inputs.image_files import is_picture
+from pytest_invariance.loaders.models.base import Stated
+from pytest_invariance.loaders.models.huggingface.source import Source
+from pytest_invariance.loaders.models.huggingface.task import Classifier, Task
+
+_FAINTEST_BOX = 0.01  # `output: boxes` applies the real cut-off, and a lower one for partners
+
+
+class ImageTask(Task):
+    cpu_batch_rows = 16
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self.processor = source.load("AutoImageProcessor", "image processor")
+
+    def receive(self, batch: Batch) -> Any:
+        """Arrays become pictures too: given floats, the processor would rescale them a second time."""
+        name, source = next(iter(batch.data.inputs.items()))
+        if self.spec.preprocesses or not isinstance(source, ImageInput):
+            return super().receive(batch)
+        return source.pictures(batch[name])
+
+    def encode(self, inputs: Any, batch: Batch) -> Any:
+        if isinstance(inputs, Mapping | tuple) or not is_picture(inputs[0]):
+            return inputs
+        grey = getattr(self.module.config, "num_channels", 3) == 1
+        pictures = [picture.convert("L" if grey else "RGB") for picture in inputs]
+        return self.processor(images=pictures, return_tensors="pt")
+
+
+class ImageClassifier(ImageTask, Classifier):
+    auto_class = "AutoModelForImageClassification"
+
+
+class ImageEmbedder(ImageTask):
+    """A convolutional network's pooled features, or a transformer's class token: its pooler is often untrained."""
+
+    auto_class = "AutoModel"
+    unused_layers = ("pooler",)
+    stated = Stated("embeddings")
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        pooler = getattr(self.module, "pooler", None)
+        pooled = getattr(outputs, "pooler_output", None)
+        if pooled is None or (pooler is not None and any(True for _ in pooler.parameters())):
+            return outputs.last_hidden_state[:, 0]
+        return pooled.flatten(1)
+
+
+class Detector(ImageTask):
+    auto_class = "AutoModelForObjectDetection"
+    stated = Stated("boxes")
+
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self.batch_rows = 1  # padding to a batch mate's size moves the boxes
+        if self.spec.classes:
+            raise InvarianceError("it names its own boxes. Remove `classes`.")
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        name, source = next(iter(batch.data.inputs.items()))
+        assert isinstance(source, ImageInput)
+        sizes = [source.layout.size(image)[::-1] for image in batch[name]]
+        if not outputs.logits.isfinite().all():  # a NaN score would only drop its box
+            raise InvarianceError(f"its scores are NaN or infinite on row {batch.rows[0]}. Look for overflow.")
+        outputs.pred_boxes = outputs.pred_boxes.float()
+        found = self.processor.post_process_object_detection(outputs, threshold=_FAINTEST_BOX, target_sizes=sizes)
+        names = self.module.config.id2label
+        return [{**row, "labels": [names.get(index, str(index)) for index in row["labels"].tolist()]} for row in found]

@@ -1,0 +1,26 @@
+"""The last word on a checkpoint that no format knows."""
+
+from __future__ import annotations
+
+from pytest_invariance.batch import Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.loaders.models.archives import opened
+from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.spec import ModelSpec
+
+
+class Unknown(ModelFormat):
+    """Any other checkpoint is refused."""
+
+    name = "unknown"
+    fallback = True
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return spec.checkpoint is not None
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        with opened(spec):
+            raise InvarianceError(
+                "it is corrupt, or in none of the formats that stand alone: ONNX, torch.export, TorchScript, skops, "
+                "joblib or a Hugging Face folder. For any other, name a function that reads it in model.load."
+            )

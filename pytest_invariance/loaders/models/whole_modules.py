@@ -1,0 +1,116 @@
+"""Files that hold a torch module with its code: torch.export, TorchScript, and a pickled module."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_invariance.batch import Dataset
+from pytest_invariance.errors import InvarianceError, listed, unknown
+from pytest_invariance.lazy import torch
+from pytest_invariance.loaders.models.archives import kind_of, opened, require_trust, stands_alone
+from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.devices import chosen_device
+from pytest_invariance.loaders.models.nested import in_sized_batches
+from pytest_invariance.loaders.models.objects import adopt
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.loaders.models.torch_files import read_torch, unpickling
+from pytest_invariance.loaders.models.torch_module import TorchModel
+from pytest_invariance.loaders.models.weights import entries_of
+
+_USE_FACTORY = "save only the weights and add `factory`, or export to ONNX"
+
+
+class ExportedModel(TorchModel):
+    def __init__(self, program: torch.export.ExportedProgram, spec: ModelSpec) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        self._sizes = _batch_sizes(program)
+        with warnings.catch_warnings(action="ignore"):
+            module = move_to_device_pass(program, chosen_device(spec.device)).module()
+        super().__init__(module, spec)
+        self._by_position = not program.call_spec.in_spec.child(1).num_leaves
+
+    def evaluating(self, module: torch.nn.Module) -> torch.nn.Module:
+        return module  # its mode was fixed when it was exported
+
+    def forward(self, prepared: Any) -> Any:
+        return self.call(self._run, prepared)
+
+    def _run(self, *positional: Any, **named: Any) -> Any:
+        if named and self._by_position:  # the graph takes its inputs only the way that it was traced
+            names = [node.name for node in self.module.graph.find_nodes(op="placeholder")]  # type: ignore[union-attr,operator]
+            if sorted(names) == sorted(named):
+                positional, named = tuple(named[name] for name in names), {}
+        return in_sized_batches(lambda part: self.module(*part[0], **part[1]), (positional, named), *self._sizes)
+
+
+def _batch_sizes(program: torch.export.ExportedProgram) -> tuple[int, int | None]:
+    """The fewest and the most rows that it was exported for."""
+    inputs = program.graph_signature.user_inputs
+    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder") if node.name in inputs]
+    size = next((example.shape[0] for example in examples if getattr(example, "ndim", 0)), None)
+    if size is None or isinstance(size, int):
+        return size or 1, size
+    allowed = program.range_constraints[size.node.expr]
+    return max(int(allowed.lower), 1), int(allowed.upper) if allowed.upper < 2**31 else None
+
+
+class Exported(ModelFormat):
+    """A `.pt2` file from `torch.export.save`."""
+
+    name = "torch.export"
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return stands_alone(spec, "export")
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        with opened(spec) as path:
+            require_trust(spec, "a torch.export file holds pickles", _USE_FACTORY)
+            with unpickling(), path.open("rb") as file:
+                program = torch.export.load(file)
+            return ExportedModel(program, spec)
+
+
+class TorchScript(ModelFormat):
+    """A file from `torch.jit.save`."""
+
+    name = "torchscript"
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return stands_alone(spec, "torchscript")
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        with opened(spec) as path:
+            require_trust(spec, "a TorchScript file is a program", _USE_FACTORY)
+            with unpickling():
+                module = torch.jit.load(path, map_location=chosen_device(spec.device))  # type: ignore[no-untyped-call]
+            return TorchModel(module, spec)
+
+
+class PickledModule(ModelFormat):
+    """A whole module from `torch.save(model)`."""
+
+    name = "pickled module"
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return stands_alone(spec, "torch", "safetensors")
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        with opened(spec) as path:
+            saved = read_torch(path, spec) if kind_of(path) == "torch" else {}
+            return adopt(_module_in(saved, spec.weights) if isinstance(saved, Mapping) else saved, spec)
+
+
+def _module_in(saved: Mapping[Any, Any], where: str | None) -> torch.nn.Module:
+    modules = {".".join(name): value for name, (value, _) in entries_of(saved) if isinstance(value, torch.nn.Module)}
+    if not modules:
+        raise InvarianceError(
+            "it holds weights but no model. Name what builds the module in model.factory, such as `factory: model:Net`."
+        )
+    if where is None and len(modules) > 1:
+        raise InvarianceError(f"it holds several modules: {listed(modules)}. Say which you ship in model.weights.")
+    if where is not None and where not in modules:
+        raise InvarianceError(f"`weights`: {unknown('module', where, modules)}")
+    return modules[where or next(iter(modules))]
