@@ -95,6 +95,11 @@ def cell(value: object) -> str:
     return REDACTED if is_redacting() else quoted(value)
 
 
+def cells(values: Iterable[object]) -> list[str]:
+    """Names that may have come from rows, such as classes that were read off the labels."""
+    return [REDACTED] if is_redacting() else [str(value) for value in values]
+
+
 def listed(items: Iterable[Any], show: Callable[[Any], str] = str, most: int = 8) -> str:
     items = list(items)
     more = f" and {len(items) - most:,} more" if len(items) > most else ""

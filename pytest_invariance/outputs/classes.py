@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_invariance.columns import Column, is_missing, objects
-from pytest_invariance.errors import InvarianceError, cell, listed, plural, quoted, unknown
+from pytest_invariance.errors import InvarianceError, cell, cells, listed, plural, quoted, unknown
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd, special
 from pytest_invariance.outputs.base import OutputKind
@@ -25,7 +25,7 @@ def class_index(classes: Sequence[str], name: str) -> int:
         return classes.index(name)
     if name.isdecimal() and int(name) < len(classes):
         return int(name)
-    raise InvarianceError(f"{unknown('class', name, classes)}\nThe names come from model.classes.")
+    raise InvarianceError(f"{unknown('class', name, cells(classes))}\nThe names come from model.classes.")
 
 
 def class_indices(values: Column, classes: Sequence[str], what: str, way_out: str, *, named: bool = False) -> Array:

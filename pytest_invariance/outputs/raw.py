@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_invariance.columns import objects, stacked, untensored
-from pytest_invariance.errors import InvarianceError, cell, listed, plural, unknown
+from pytest_invariance.errors import InvarianceError, cell, cells, listed, plural, unknown
 from pytest_invariance.lazy import Array, is_tensor, np
 
 
@@ -21,7 +21,7 @@ def selected(raw: Any, select: str | int | None) -> Any:
             return raw[select]
         if isinstance(select, int) and select < len(raw):
             return list(raw.values())[select]
-        raise InvarianceError(f"select: {unknown('output', select, map(str, raw))}")
+        raise InvarianceError(f"select: {unknown('output', select, cells(raw))}")
     if isinstance(raw, list) and raw and isinstance(raw[0], Mapping) and isinstance(select, str):
         return [selected(row, select) for row in raw]
     if isinstance(raw, tuple | list) and isinstance(select, int) and select < len(raw):
@@ -38,7 +38,7 @@ def rows_of(raw: Any, count: int) -> Array:
     if isinstance(raw, Mapping) and len(raw) == 1:
         (raw,) = raw.values()
     if isinstance(raw, Mapping) or (isinstance(raw, tuple) and any(np.ndim(untensored(part)) for part in raw)):
-        options = listed(raw if isinstance(raw, Mapping) else range(len(raw)))
+        options = listed(cells(raw) if isinstance(raw, Mapping) else range(len(raw)))
         raise InvarianceError(f"it returns several outputs ({options}). Say which to test with model.select.")
     if raw is None:
         raise InvarianceError("it returned None. Return one output a row.")

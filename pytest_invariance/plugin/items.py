@@ -17,6 +17,7 @@ from pytest_invariance.errors import ContractError, InvarianceError, Place, list
 from pytest_invariance.fields import File
 from pytest_invariance.plugin.options import option, path_option, seed_option
 from pytest_invariance.plugin.progress import Progress
+from pytest_invariance.plugin.redaction import Redaction
 from pytest_invariance.plugin.workers import share_threads
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.failure import failure_lines
@@ -35,6 +36,8 @@ class ContractFile(pytest.File):
         if _WORKSHOP not in self.config.stash:
             self.config.stash[_WORKSHOP] = Workshop(self.session)
             self.config.pluginmanager.register(self.config.stash[_WORKSHOP], "invariance-workshop")
+            if option(self.config, "redact"):
+                self.config.pluginmanager.register(Redaction(self.config), "invariance-redaction")
         try:
             self.registry = Registry()
             with guarded("pytest_invariance_register"):
@@ -166,8 +169,6 @@ class Workshop:
         report = yield
         if not isinstance(item, ClaimItem):
             return report
-        if option(self.config, "redact"):
-            report.sections = []  # the model may have printed its input
         if call.when == "call":
             vars(report).update(item.attachments)
             verdict = getattr(item, "verdict", None)
