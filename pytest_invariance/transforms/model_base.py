@@ -43,9 +43,9 @@ class ModelTransform(Transform):
         """The model that the varied ones are compared with."""
         return model
 
-    def reads_model(self) -> bool:
-        """Whether the outcome depends on which checkpoint is tested."""
-        return True
+    def why_unfit_to_rank(self) -> str | None:
+        """A sentence, if its figures cannot tell which of two checkpoints is the better."""
+        return None
 
     def draw(self, rows: Array, keys: Array) -> Draws:
         return super().draw(np.zeros_like(rows), keys)

@@ -43,7 +43,12 @@ class Retrain(ModelTransform):
     def check(self, data: Dataset) -> None:
         self.function.load()
 
-    def reads_model(self) -> bool:
+    def why_unfit_to_rank(self) -> str | None:
+        if self._takes_checkpoint():
+            return None
+        return f"{self.function} has no parameter `checkpoint`, so it trains alike whichever checkpoint is tested."
+
+    def _takes_checkpoint(self) -> bool:
         return "checkpoint" in inspect.signature(self.function.load()).parameters
 
     def reference(self, model: Variable) -> Variable:
@@ -78,7 +83,7 @@ class Retrain(ModelTransform):
 
     def _train(self, model: Variable, seed: int, rows: Array) -> Any:
         checkpoint = model.spec.checkpoint
-        named = {"checkpoint": checkpoint.path} if checkpoint and self.reads_model() else {}
+        named = {"checkpoint": checkpoint.path} if checkpoint and self._takes_checkpoint() else {}
         with globals_restored():
             seed_globals(seed)  # or a function that draws from them would vary the seed along with the rows
             return self.function(seed, rows, **named)

@@ -25,6 +25,9 @@ class WeightNoise(ModelTransform):
 
     std: Param[NonNegative] = Field(description="The noise, as a share of each tensor's own standard deviation.")
 
+    def why_unfit_to_rank(self) -> str | None:
+        return "equal functions can have differently scaled weights, so weight_noise cannot rank two models."
+
     def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable:
         def shake(module: torch.nn.Module) -> None:
             changed = False

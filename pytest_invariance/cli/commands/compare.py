@@ -1,0 +1,78 @@
+"""Runs one contract on several ways of training, and says which of them earned a place."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from pytest_invariance.errors import InvarianceError, shown_path
+from pytest_invariance.report.compare_html import comparison_html
+from pytest_invariance.report.compare_terminal import comparison_text
+from pytest_invariance.report.destinations import check_destinations, writing
+from pytest_invariance.report.figures import printable
+from pytest_invariance.results.comparison import Comparison
+from pytest_invariance.results.files import discard, write_whole
+
+
+def _as_json(comparison: Comparison) -> str:
+    return comparison.model_dump_json(indent=1) + "\n"
+
+
+_RENDERERS = {"json": _as_json, "html": comparison_html}
+
+
+def _arm(text: str) -> tuple[str, str]:
+    name, _, source = text.partition("=")
+    if not (name.strip() and source):
+        raise argparse.ArgumentTypeError(f"{text!r} should be NAME=PATTERN, such as decay='runs/decay-*.pt'")
+    return name, source
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("contract", type=Path, metavar="CONTRACT")
+    parser.add_argument(
+        "--arm",
+        type=_arm,
+        action="append",
+        required=True,
+        metavar="NAME=PATTERN",
+        help="checkpoints, one a seed, or a YAML file of `model` overrides. The first arm is the control",
+    )
+    for name in _RENDERERS:
+        parser.add_argument(f"--{name}", type=Path, metavar="PATH", help=f"write the {name} report to this file")
+    parser.add_argument("--seed", type=int, metavar="N", help="use this seed for the draws instead of the contract's")
+    parser.add_argument("--device", metavar="NAME", help="run the models on this device")
+
+
+def run(args: argparse.Namespace) -> None:
+    from pytest_invariance.cli.project import project_at
+    from pytest_invariance.engine.compare import compare
+    from pytest_invariance.engine.compare_arms import read_arms
+    from pytest_invariance.engine.settings import Settings
+
+    destinations = {name: path.expanduser() for name in _RENDERERS if (path := getattr(args, name))}
+    check_destinations(destinations)
+    project = project_at(args.contract)
+    contract = project.read(args.contract)
+    arms = read_arms(args.arm, contract, project.registry)
+    read = {checkpoint.path.resolve() for arm in arms for checkpoint in arm.checkpoints}
+    for name, path in destinations.items():
+        if path.resolve() in read:
+            raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
+        with writing(name, path):
+            discard(path)  # an error must not leave an earlier verdict in its place
+    settings = Settings(root=project.root, seed=args.seed, device=args.device)
+    with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the report
+        comparison = compare(contract, arms, project.registry, settings, _announce)
+    print(comparison_text(comparison))
+    for name, path in destinations.items():
+        with writing(name, path):
+            write_whole(path, _RENDERERS[name](comparison).encode())
+        print(printable(f"{name} report: {shown_path(path)}"))
+
+
+def _announce(checkpoint: Path) -> None:
+    if sys.stderr.isatty():
+        print(printable(f"running {shown_path(checkpoint)}"), file=sys.stderr)

@@ -1,0 +1,67 @@
+"""A comparison's figures and verdicts as words, the same in the terminal and on the page."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pytest_invariance.errors import listed, plural
+from pytest_invariance.report.figures import number
+from pytest_invariance.results.comparison import Arm, ArmVerdict, Cell, Comparison, Measure, Question, Spread
+
+VERDICTS: dict[ArmVerdict, str] = {
+    "control": "the control",
+    "earned": "earned its place",
+    "not_earned": "does not earn a place",
+    "unproven": "not shown to earn a place",
+    "too_few_seeds": "too few seeds for a verdict: it and the control need more than one each",
+}
+QUESTIONS: dict[Question | None, str] = {
+    "steadiness": "Is it steadier?",
+    "signal": "Does it keep the signal?",
+    "outcome": "Is the outcome better?",
+    None: "With no say in the verdict",
+}
+
+
+def by_question(comparison: Comparison) -> Iterator[tuple[str, list[Measure]]]:
+    for question, title in QUESTIONS.items():
+        if measures := [measure for measure in comparison.measures if measure.question == question]:
+            yield title, measures
+
+
+def measure_text(measure: Measure) -> str:
+    name = measure.metric
+    if measure.target is not None:
+        name = f"distance of {name} from {number(measure.target, measure.percent, 6)}"
+    limit = "" if measure.limit is None else f", limit {number(measure.limit, measure.percent, 6)}"
+    return f"{name}{' on the worst slice' * measure.worst_slice} ({measure.better} is better{limit})"
+
+
+def spread_text(spread: Spread | None, percent: bool = False) -> str:
+    if spread is None:
+        return "unknown"
+    deviation = "" if spread.deviation is None else f" ± {number(spread.deviation, percent, 2)}"
+    return number(spread.mean, percent) + deviation
+
+
+def contrast_text(cell: Cell, percent: bool) -> str:
+    def signed(value: float) -> str:
+        return "+" * (value > 0) + number(value, percent)
+
+    contrast = cell.contrast
+    if contrast is None:
+        return ""
+    if contrast.lower is None or contrast.upper is None:
+        return signed(contrast.difference)
+    return f"{signed(contrast.difference)} ({signed(contrast.lower)} to {signed(contrast.upper)})"
+
+
+def standing_text(cell: Cell) -> str:
+    slices = listed((name for name, _ in Counter(cell.slices).most_common()), most=2)
+    return f"{cell.within_limit} of {len(cell.spread.values)} within the limit{f'; {slices}' if slices else ''}"
+
+
+def seeds_text(arm: Arm) -> str:
+    passing = sum(not run.failed for run in arm.runs)
+    return f"{plural(len(arm.runs), 'seed')}{', paired' * arm.paired}; {passing} with no check failed"
