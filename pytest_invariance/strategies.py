@@ -52,8 +52,8 @@ def transform_strategy(
     def applied(case: Case) -> Batch:
         return space.edit(batch, [case]).after
 
-    cases = st.builds(Case, st.just(0), settings=drawing.settings(space), key=drawing.keys())
-    edited = cases.flatmap(lambda case: drawing.completed(space, batch, case)).map(applied)
+    drawn = st.tuples(drawing.keys(), drawing.settings(space))
+    edited = drawn.flatmap(lambda pair: drawing.completed(space, batch, Case(0, *pair))).map(applied)
     return edited.filter(lambda after: after.differs_from(batch)[0]).map(lambda after: after.row(0))
 
 
