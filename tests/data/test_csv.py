@@ -193,6 +193,12 @@ def test_floats_are_read_exactly(reader, last):
     assert len(frame) == 1001 and np.array_equal(frame.x[:1000], numbers)
 
 
+@pytest.mark.parametrize(("last", "value"), [("007", "007"), ("2.5", 2.5), ('"1,200.5"', 1200.5), ("?", None)])
+def test_a_type_holds_for_the_last_row_too(reader, last, value):
+    column = reader.frame("x,y\n" + "7,0.5\n" * 500 + f"{last},1\n").x.tolist()
+    assert len(column) == 501 and (pd.isna(column[-1]) if value is None else column[-1] == value)
+
+
 def test_an_index_that_pandas_wrote_is_named_as_pandas_names_it(reader):
     assert list(reader.frame(EXPECTED.to_csv(), NAMED)) == ["Unnamed: 0", *EXPECTED]
 

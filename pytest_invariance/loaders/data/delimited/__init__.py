@@ -1,1 +1,1 @@
-"""CSV and TSV files: `layout` finds the table, `format` splits it, `cells` gives its columns their types."""
+"""CSV and TSV files: `layout` finds the table, `splitting` parts its fields, and `cells` gives them types."""

@@ -11,7 +11,14 @@ from pytest_invariance.columns import Column, from_series, objects
 from pytest_invariance.errors import InvarianceError, cell, quoted
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.loaders.data.delimited import dates
-from pytest_invariance.loaders.data.delimited.numbers import LEADING_ZERO, NUMBER, OTHER_MARK, WHOLE, respelled
+from pytest_invariance.loaders.data.delimited.numbers import (
+    LEADING_ZERO,
+    NUMBER,
+    OTHER_MARK,
+    WHOLE,
+    is_number,
+    respelled,
+)
 from pytest_invariance.loaders.data.in_memory import EXACT_IN_FLOAT
 from pytest_invariance.loaders.data.spec import CellType, CsvOptions
 
@@ -51,6 +58,10 @@ class Cells:
 
     @cached_property
     def _numbers(self) -> dict[str, Array]:
+        """Which texts are numbers with each mark. A spread of rows shows a column of words for what it is."""
+        filled = self.codes[self._filled[self.codes]]
+        if not (self.declared or any(map(is_number, self.texts[filled[:: len(filled) // 200 + 1]]))):
+            return dict.fromkeys(NUMBER, np.zeros(len(self.texts), bool))
         return {mark: self._matching(grammar.fullmatch) for mark, grammar in NUMBER.items()}
 
     @cached_property
@@ -204,4 +215,5 @@ class Cells:
 def without_markers(numbers: Array, options: CsvOptions) -> Array:
     """A declared marker such as -999 is the same when it is written -999.0."""
     markers = [float(text) for text in respelled(filter(NUMBER["."].fullmatch, options.missing), ".")]
-    return np.where(np.isin(numbers, markers), np.nan, numbers) if markers else numbers
+    marked = np.isin(numbers, markers)
+    return np.where(marked, np.nan, numbers) if marked.any() else numbers

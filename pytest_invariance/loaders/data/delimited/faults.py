@@ -47,7 +47,7 @@ def refuse_open_quote(layout: Layout) -> NoReturn:
 
 def refuse_repeated_header(layout: Layout, columns: Mapping[int, Split]) -> None:
     """As in files that were joined end to end."""
-    if len(layout.names) < 2 or len(columns) < len(layout.names):
+    if len(columns) < max(2, len(layout.names)):
         return
     repeats: Array = np.ones(len(columns[0][0]), bool)
     for index, (codes, texts) in columns.items():

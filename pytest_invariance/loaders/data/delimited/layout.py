@@ -18,8 +18,8 @@ from pytest_invariance.loaders.data.usage import folded
 UNDIVIDED = "\x1f"
 """The delimiter of a file with one column, whose lines may hold any of the others."""
 _DELIMITERS = UNDIVIDED + ",;\t|"
-_SAMPLE_ROWS = 300
-_MOST_TITLE_LINES = 100
+_SAMPLE_ROWS = 200
+_MOST_TITLE_LINES = 50
 
 
 class Record(NamedTuple):

@@ -18,7 +18,7 @@ def _grammar(mark: str) -> re.Pattern[str]:
 
 
 NUMBER = {mark: _grammar(mark) for mark in OTHER_MARK}
-LEADING_ZERO = re.compile(r"[-+]?0\d", re.ASCII)
+LEADING_ZERO = re.compile(r"0\d", re.ASCII)
 WHOLE = re.compile(r"[-+]?\d+", re.ASCII)
 
 
