@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_invariance.columns import Column, is_missing, objects, stacked, untensored
-from pytest_invariance.errors import REDACTED, InvarianceError, about, is_redacting, listed, shown_path
+from pytest_invariance.errors import InvarianceError, about, listed
 from pytest_invariance.inputs.base import Input, InputOptions
-from pytest_invariance.inputs.image_files import decoded, is_picture, is_source, opened, source_of
+from pytest_invariance.inputs.image_files import decoded, is_picture, is_source, named, opened, source_of
 from pytest_invariance.inputs.image_layout import USUAL_CHANNELS, PixelLayout, default_range
 from pytest_invariance.lazy import Array, is_tensor, np, torch
 from pytest_invariance.results.shown import ShownInput
@@ -62,8 +62,10 @@ class ImageInput(Input):
     def _hold_arrays(self) -> None:
         if self.column.ndim == 1 and is_missing(self.column).any():
             raise InvarianceError(f"row {is_missing(self.column).argmax()} has no image. Fill it, or remove the row.")
-        self.column = stacked(self.column) if self._is_ragged else self.column
-        types = {row.dtype for row in self.column} if self._is_ragged else {self.column.dtype}
+        types = {self.column.dtype}
+        if self._is_ragged:
+            rows = [np.asarray(untensored(row)) for row in self.column]
+            self.column, types = stacked(rows), {row.dtype for row in rows}
         if not self.options.range and len(set(map(default_range, types))) > 1:
             raise InvarianceError(f"its images have the types {listed(types)}, whose ranges differ. Give them one.")
         last = self.options.channels == "last"
@@ -87,8 +89,7 @@ class ImageInput(Input):
     def _decoded(self, row: int) -> Array:
         with about(f"row {row}"):
             source = source_of(self.column[row], self.options.folder)
-        name = f" ({REDACTED if is_redacting() else shown_path(source)})" if isinstance(source, Path) else ""
-        with about(f"the image of row {row}{name}"):
+        with named(source, f"the image of row {row}"):
             return decoded(source, self.options.range)
 
     def digest(self) -> str:

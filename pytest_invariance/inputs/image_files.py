@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.errors import REDACTED, InvarianceError, cell, is_redacting, shown_path
+from pytest_invariance.files import stand_in, why_absent
 from pytest_invariance.inputs.image_layout import MOST_PIXELS, PixelLayout, require_size
 from pytest_invariance.lazy import Array, np, pd
 
@@ -42,6 +43,21 @@ def source_of(value: Any, folder: Path) -> Source:
         raise InvarianceError(f"{cell(value)} is neither a file's path nor a PIL image, as the other rows are.")
     source: Source = value
     return source
+
+
+@contextmanager
+def named(source: Source, what: str) -> Iterator[None]:
+    """Starts an error with the file's name, and says so if the file is absent or only stands for the real one."""
+    try:
+        yield
+    except InvarianceError as error:
+        if not isinstance(source, Path):
+            raise InvarianceError(f"{what}: {error.message}") from None
+        if is_redacting():
+            raise InvarianceError(f"{what}, {REDACTED}: {error.message}") from None
+        problem = stand_in(source) if os.path.exists(source) else why_absent(source)
+        cause = f" {problem}" if problem else f": {error.message}"
+        raise InvarianceError(f"{what}, {shown_path(source)}{cause}") from None
 
 
 @contextmanager

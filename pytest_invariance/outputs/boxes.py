@@ -50,7 +50,7 @@ class Boxes(InFrame):
         return objects(map(self._detections, rows))
 
     def _detections(self, row: Mapping[str, Any]) -> Detections | None:
-        xyxy = _numbers(row["boxes"])
+        xyxy = _array(row["boxes"])
         if xyxy.size and xyxy.shape[1:] != (4,):
             raise InvarianceError(f"a row's boxes have the shape {xyxy.shape}. Return (boxes, 4), with scores apart.")
         if (missing := [key for key in _KEYS if key not in row]) and _others(row):
@@ -59,8 +59,8 @@ class Boxes(InFrame):
                 "and drop the others, in a `postprocess`."
             )
         xyxy = xyxy.reshape(-1, 4)
-        scores = _numbers(row.get("scores", [1] * len(xyxy))).ravel()
-        labels = objects(map(self._label, np.ravel(untensored(row.get("labels", ["box"] * len(xyxy))))))
+        scores = _array(row.get("scores", [1] * len(xyxy))).ravel()
+        labels = objects(map(self._label, _array(row.get("labels", ["box"] * len(xyxy)), None).ravel()))
         if not len(xyxy) == len(labels) == len(scores):
             raise InvarianceError(
                 f"a row has {len(xyxy)} boxes, {plural(len(labels), 'label')} and {plural(len(scores), 'score')}. "
@@ -134,9 +134,8 @@ def _others(row: Mapping[str, Any]) -> dict[str, None]:
     return dict.fromkeys(key for key in row if key not in _KEYS)
 
 
-def _numbers(values: Any) -> Array:
-    plain = [untensored(value) for value in values] if isinstance(values, list | tuple) else untensored(values)
-    return np.array(plain, float)
+def _array(values: Any, dtype: Any = float) -> Array:
+    return np.array(list(map(untensored, values)) if isinstance(values, list | tuple) else untensored(values), dtype)
 
 
 def _written(box: Array) -> str:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ _ENTERED = -(2**31)
 """In an expected mask, a pixel that did not come from the original image."""
 _OVERSHOOT = 0.5  # more than resizing takes a probability past 0 or 1
 _BAND_PIXELS = 2**16
+_HAIR = 1e-6
 _COLOURS = [(86, 180, 233), (230, 159, 0), (0, 158, 115), (204, 121, 167), (240, 228, 66), (213, 94, 0), (0, 114, 178)]
 
 
@@ -48,8 +50,7 @@ def _centres(cells: int, side: int) -> Array:
 
 
 def _cells(places: Array, side: int, cells: int) -> Array:
-    """A place on the line between two cells falls the same way whatever the rounding."""
-    return np.asarray((places * (cells / side) + 1e-6).clip(0, cells - 1), np.intp)
+    return np.asarray((places * (cells / side)).clip(0, cells - 1), np.intp)
 
 
 class Masks(InFrame):
@@ -107,13 +108,20 @@ class Masks(InFrame):
         return float(np.mean((observed.classes() != wanted)[compared])) if compared.any() else np.nan
 
     def carried(self, clean: Mask, observed: Mask, motions: Sequence[Motion]) -> Mask:
+        """Each pixel takes the class at the place that its centre came from. On a line between two, either will do."""
         (_, width, height), (rows, columns) = motions[0], observed.shape
-        source, back, bands = clean.classes(), undone(motions), []
-        for band in np.array_split(_centres(rows, height), -(-rows * columns // _BAND_PIXELS)):
-            x, y, seen = carry_points(_centres(columns, width)[None], band[:, None], back)
-            found = source[_cells(y, height, source.shape[0]), _cells(x, width, source.shape[1])]
-            bands.append(np.where(seen, found, _ENTERED))
-        return Mask.of(np.concatenate(bands))
+        source, back, expected = clean.classes(), undone(motions), observed.classes().copy()
+        step = max(_BAND_PIXELS // columns, 1)
+        for band in (slice(start, start + step) for start in range(0, rows, step)):
+            x, y, seen = carry_points(_centres(columns, width)[None], _centres(rows, height)[band, None], back)
+            ys, xs = (
+                [_cells(places + nudge, side, cells) for nudge in (_HAIR, -_HAIR)]
+                for places, side, cells in zip((y, x), (height, width), source.shape, strict=True)
+            )
+            found = np.array([source[cell] for cell in itertools.product(ys, xs)])
+            agrees = np.any(found == expected[band], axis=0)
+            expected[band] = np.where(seen, np.where(agrees, expected[band], found[0]), _ENTERED)
+        return Mask.of(expected)
 
     def export(self, outputs: Array) -> Array:
         return objects(mask.classes() for mask in outputs)

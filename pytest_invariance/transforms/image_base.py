@@ -57,8 +57,8 @@ class ImageTransform(ColumnTransform):
             stack = np.stack(values[rows]) if values.dtype == object else values[rows]
             stored = torch.from_numpy(layout.planes(stack)).to(device)
             pixels = stored.to(getattr(torch, exact.name), memory_format=torch.contiguous_format)
-            pixels = self.redraw(pixels, draws.take(rows), layout)
-            planes = (pixels.round() if layout.is_whole else pixels).to(stored.dtype).cpu().numpy()
+            redrawn = _settled(self.redraw(pixels, draws.take(rows), layout), pixels, layout)
+            planes = redrawn.to(stored.dtype).cpu().numpy()
             for row, image in zip(rows, _in_stored_order(layout.stack(planes, stack.ndim)), strict=True):
                 edited[row] = image
         return edited
@@ -72,6 +72,14 @@ def _pieces(values: Column, chosen: Array, most_values: int) -> Iterator[Array]:
     for rows in by_shape.values():
         step = max(most_values // values[rows[0]].size, 1)
         yield from (np.array(rows[start : start + step]) for start in range(0, len(rows), step))
+
+
+def _settled(redrawn: torch.Tensor, pixels: torch.Tensor, layout: PixelLayout) -> torch.Tensor:
+    """A row that only rounding changed, such as a blurred blank, must not count as evidence."""
+    if layout.is_whole:
+        return redrawn.round()
+    changed = (redrawn - pixels).abs_().amax((1, 2, 3), keepdim=True) > _ROUNDING * layout.span
+    return torch.where(changed, redrawn, pixels)
 
 
 def _in_stored_order(stack: Array) -> Array:
@@ -91,12 +99,7 @@ class Retouch(ImageTransform):
 
     def redraw(self, pixels: torch.Tensor, draws: Draws, layout: PixelLayout) -> torch.Tensor:
         unit = (pixels - layout.low).div_(layout.span)
-        retouched = self.retouch(unit, draws).clamp(0, 1).mul_(layout.span).add_(layout.low)
-        if layout.is_whole:
-            return retouched
-        # A row that only rounding changed, such as a blurred blank, would count as evidence.
-        moved = (retouched - pixels).abs_().amax((1, 2, 3), keepdim=True) > _ROUNDING * layout.span
-        return torch.where(moved, retouched, pixels)
+        return self.retouch(unit, draws).clamp(0, 1).mul_(layout.span).add_(layout.low)
 
 
 def each_image(values: Array, like: torch.Tensor) -> torch.Tensor:

@@ -6,9 +6,8 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.draws import Draws
-from pytest_invariance.errors import about, shown_path
 from pytest_invariance.fields import FilePath, Share, Whole
-from pytest_invariance.inputs.image_files import opened, upright
+from pytest_invariance.inputs.image_files import named, opened, upright
 from pytest_invariance.inputs.image_layout import PixelLayout
 from pytest_invariance.lazy import Array, np, torch
 from pytest_invariance.parameters import Fixed, Param
@@ -58,7 +57,7 @@ class Patch(ImageTransform):
     def bound(self, data: Dataset) -> Self:
         bound = super().bound(data)
         if self.picture:
-            with about(f"patch: {shown_path(self.picture.path)}"), opened(self.picture.path) as stored:
+            with named(self.picture.path, "the patch's picture"), opened(self.picture.path) as stored:
                 bound._stamp = np.asarray(upright(stored).convert("RGBA"))
         return bound
 
