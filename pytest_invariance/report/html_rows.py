@@ -4,34 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from pytest_invariance.errors import shortened
-from pytest_invariance.report.figures import printable
 from pytest_invariance.report.html_charts import Chart, Scale
+from pytest_invariance.report.word_diff import Piece, piece, word_diff
 from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.shown import InputChange, ShownInput, ShownOutput
 from pytest_invariance.results.verdict import Example
 
-# Chinese and Japanese have no spaces, so there each character is a word.
-_WORD = re.compile(r"[\u3000-\u9fff]|[^\s\u3000-\u9fff]+|\s+")
 # Never SVG, which is a document and may hold links.
 _MEDIA = re.compile(r"data:(image/(png|jpeg|webp|gif)|audio/(wav|x-wav|flac|ogg|mpeg));base64,[A-Za-z0-9+/]+={0,2}")
 _MEDIA_BYTES = 12_000_000
 _MOST_INPUTS = 24
-_LONGEST_TEXT = 6_100
-_LONGEST_PIECE = 360
-_MOST_PIECES = 80
-_MOST_COMPARISONS = 250_000
 _FEWEST_WORDS_TO_DIFF = 5
 _MOST_CHANNELS = 3
 _MOST_STEPS = 600
-
-
-class Piece(NamedTuple):
-    text: str
-    changed: bool = False
 
 
 class InputView(NamedTuple):
@@ -74,37 +61,6 @@ class Media:
         return None
 
 
-def word_diff(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
-    a, b = (_WORD.findall(shortened(text, _LONGEST_TEXT)) for text in (old, new))
-    pieces: tuple[list[Piece], list[Piece]] = [], []
-    for changed, *runs in _runs(a, b):
-        for side, words in zip(pieces, runs, strict=True):
-            if words:
-                side.append(_piece("".join(words), changed))
-    before, after = ([*side[:_MOST_PIECES], Piece(" ...")] if side[_MOST_PIECES:] else side for side in pieces)
-    return before, after
-
-
-def _runs(a: list[str], b: list[str]) -> Iterator[tuple[bool, list[str], list[str]]]:
-    """The shared ends are set aside first: matching takes time by the product of the lengths."""
-    start = _shared(a, b)
-    end = _shared(a[start:][::-1], b[start:][::-1])
-    old, new = a[start : len(a) - end], b[start : len(b) - end]
-    yield False, a[:start], b[:start]
-    matcher = SequenceMatcher(str.isspace, old, new, autojunk=len(old) * len(new) > _MOST_COMPARISONS)
-    yield from ((tag != "equal", old[i:j], new[k:m]) for tag, i, j, k, m in matcher.get_opcodes())
-    yield False, a[len(a) - end :], b[len(b) - end :]
-
-
-def _shared(a: list[str], b: list[str]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
-def _piece(text: str, changed: bool = False) -> Piece:
-    half = _LONGEST_PIECE // 2
-    return Piece(printable(text if len(text) <= _LONGEST_PIECE else f"{text[:half]} [...] {text[-half:]}"), changed)
-
-
 def row_view(row: Example | Counterexample) -> RowView:
     inputs = row.inputs[:_MOST_INPUTS]
     named = len(inputs) > 1 or any(change.type == "table" for change in inputs)
@@ -124,16 +80,24 @@ def row_view(row: Example | Counterexample) -> RowView:
 def _sides(row: Example | Counterexample, old: list[InputView], new: list[InputView]) -> Iterator[Side]:
     if row.before is None:
         return
-    was, now = [_piece(row.before.text)], [_piece(row.after.text)] if row.after else []
-    if row.after and len(row.before.text.split()) >= _FEWEST_WORDS_TO_DIFF:
+    was, now = [piece(row.before.text)], [piece(row.after.text)] if row.after else []
+    if (
+        row.after
+        and not (row.expected or _is_drawn(row.before))
+        and len(row.before.text.split()) >= _FEWEST_WORDS_TO_DIFF
+    ):
         was, now = word_diff(row.before.text, row.after.text)
     yield Side("before" if row.after else "model", old, row.before, was)
     if row.after:
         yield Side("after", new, row.after, now)
     for name in ("expected", "baseline"):
         if output := getattr(row, name, None):
-            drawn = output.boxes or output.points or output.mask
-            yield Side(name, [view for view in new if drawn and view.shown.image], output, [_piece(output.text)])
+            drawn = _is_drawn(output)
+            yield Side(name, [view for view in new if drawn and view.shown.image], output, [piece(output.text)])
+
+
+def _is_drawn(output: ShownOutput) -> bool:
+    return any(overlay is not None for overlay in (output.boxes, output.points, output.mask))
 
 
 def _series_charts(change: InputChange) -> Iterator[Chart]:

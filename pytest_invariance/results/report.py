@@ -83,10 +83,10 @@ def read_report(path: Path) -> Report:
     if format_ != FORMAT or not isinstance(content.get("checks"), list):
         raise InvarianceError(f"{name} is not a report, which has a `format` and a list of `checks`. {way_out}")
     try:
-        return Report.model_validate(content)
+        return Report.model_validate_json(json.dumps(content))  # refuses what could not be written again
     except ValidationError as error:
         fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"][:12]))
+        place = ".".join(map(str, fault["loc"][:12])) or "a text or a nested value"
         raise InvarianceError(f"{name} is damaged at {place}: {fault['msg']}. {way_out}") from None
 
 
