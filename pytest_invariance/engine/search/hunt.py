@@ -26,6 +26,7 @@ from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.verdict import Result
 
 _MOST_CANDIDATES = 4
+_MOST_LEADS = 8
 _PINNED, _REMEMBERED, _SWEPT = "pinned in the contract", "replayed from an earlier run", "shrunk from a drawn case"
 
 
@@ -59,10 +60,15 @@ def _worst_row_shrunk(sweep: Sweep, broken: Result, worst: Ledger) -> Counterexa
         return None
     trials = Trials(sweep.experiment, breach)
     with suppress(InvarianceError):  # the verdict stands, and an error on the way to an illustration must not hide it
-        (start,) = trials.run([trials.space.as_drawn(int(worst["row"][0]), plan.key(int(worst["draw"][0])))])
+        (start,) = trials.run(_cases_of(trials, worst.take(np.arange(1))))
         if start.breaks and (finding := confirmed(trials, Shrinker(trials, thorough=False).shrunk(start))):
             return counterexample_of(trials, finding, "shrunk from the worst row")
     return None
+
+
+def _cases_of(trials: Trials, entries: Ledger) -> list[Case]:
+    drawn = zip(entries["row"].tolist(), entries["draw"].tolist(), strict=True) if len(entries) else ()
+    return [trials.space.as_drawn(row, trials.plan.key(draw)) for row, draw in drawn]
 
 
 class _Search:
@@ -97,8 +103,7 @@ class _Search:
                 if finding := confirmed(self.trials, trail):
                     return self._reported(finding, origin)
                 unconfirmed.append(start.case.row)
-        if unconfirmed or len(self._swept()):
-            rows = sorted({*unconfirmed, *(case.row for case in self._swept())})
+        if rows := sorted({*unconfirmed, *(case.row for case in _cases_of(self.trials, self._faults()))}):
             raise InvarianceError(
                 f"{self.sweep.experiment.subject.name} broke the check on {named_rows(rows)} of {self.plan.data.name}, "
                 "and not when the same case was run again. Make the model and the transform repeatable; "
@@ -110,22 +115,25 @@ class _Search:
         """Lazy, so that nothing more is tried once a counterexample stands."""
         yield _PINNED, self.searcher.run(self.pinned)
         yield _REMEMBERED, self.searcher.run(self.memory.cases())
-        yield _SWEPT, self.searcher.run(self._swept())
+        yield _SWEPT, self.searcher.run(_cases_of(self.trials, self._faults()))
+        yield _SWEPT, self.searcher.run(_cases_of(self.trials, self._leads()))
         found = self.searcher.search()
         yield f"found after {plural(self.trials.sent, 'case')}", found
 
-    def _swept(self) -> list[Case]:
-        """The most promising of the cases that broke the check in the sweep."""
+    def _faults(self) -> Ledger:
+        """The most promising of the sweep's entries that broke the check."""
         ledger = self.sweep.ledger
         if not len(ledger):
-            return []
+            return ledger
         grades = self.trials.breach.grades_in(ledger)
         entries = np.flatnonzero(grades >= Grade.BREAKS)
-        entries = entries[np.lexsort((self.searcher.rows.ranks(ledger["row"][entries]), -grades[entries]))]
-        return [
-            self.trials.space.as_drawn(int(ledger["row"][entry]), self.plan.key(int(ledger["draw"][entry])))
-            for entry in entries[:_MOST_CANDIDATES]
-        ]
+        order = np.lexsort((self.searcher.rows.ranks(ledger["row"][entries]), -grades[entries]))
+        return ledger.take(entries[order[:_MOST_CANDIDATES]])
+
+    def _leads(self) -> Ledger:
+        """The sweep's largest changes, for the search to follow up."""
+        ledger = self.sweep.ledger
+        return ledger.take(np.argsort(-ledger["severity"], kind="stable")[:_MOST_LEADS]) if len(ledger) else ledger
 
     def _reported(self, finding: Finding, origin: str) -> Counterexample:
         self.memory.add([finding.within_claim, finding.first])
