@@ -16,6 +16,7 @@ _HOMES = {
     "Number": "fields",
     "Observations": "metrics.base",
     "OutputKind": "outputs.base",
+    "Outcome": "api",
     "Param": "parameters",
     "Rate": "metrics.base",
     "Registry": "registry",
@@ -25,6 +26,7 @@ _HOMES = {
     "Transform": "transforms.base",
     "Verdict": "results.verdict",
     "lineage_of": "training",
+    "run_contract": "api",
     "transform_strategy": "strategies",
 }
 

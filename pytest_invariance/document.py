@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from pytest_invariance.errors import Place
+
+_BARE = re.compile(r"[^\W\d]([\w./-]|:\w)*|\d+(\.\d+)?%")
 
 
 class Text(str):
@@ -60,6 +63,6 @@ def written(value: Any) -> str:
         return "{" + ", ".join(f"{written(key)}: {written(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(written, value)) + "]"
-    if isinstance(value, str) and value.isidentifier() and value.lower() not in {"true", "false", "null"}:
+    if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() not in {"true", "false", "null"}:
         return str(value)
     return json.dumps(value, ensure_ascii=False, default=str)

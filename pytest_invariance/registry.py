@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pytest_invariance.expectations.base import Expectation
@@ -16,6 +17,7 @@ from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.transforms.base import Transform
 
 C = TypeVar("C", bound=type)
+F = TypeVar("F", DataFormat, ModelFormat)
 _BUILT_IN_PACKAGES = ("inputs", "transforms", "outputs", "expectations", "metrics", "loaders")
 
 
@@ -72,6 +74,11 @@ _BASES: dict[type, str] = {
 
 def _overlap(first: type[Transform], second: type[Transform]) -> bool:
     return first.input_types is None or second.input_types is None or bool(first.input_types & second.input_types)
+
+
+def first_to_accept(formats: Mapping[str, type[F]], spec: Any) -> F:
+    made = sorted((format_() for format_ in formats.values()), key=lambda format_: format_.fallback)
+    return next(format_ for format_ in made if format_.accepts(spec))
 
 
 def register_built_ins(registry: Registry) -> None:

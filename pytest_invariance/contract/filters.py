@@ -19,11 +19,11 @@ _Values = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(as_list)]
 class Condition(Schema):
     """What one column must hold. Every key that is given must be met."""
 
-    one_of: _Values | None = None
-    none_of: _Values | None = Field(None, alias="not")
-    min: Scalar = None
-    max: Scalar = None
-    missing: Flag | None = None
+    one_of: _Values | None = Field(None, description="A value or a list, which may also be written with no key.")
+    none_of: _Values | None = Field(None, alias="not", description="A value or a list to leave out.")
+    min: Scalar = Field(None, description="The lowest number or date, inclusive.")
+    max: Scalar = Field(None, description="The highest number or date, inclusive.")
+    missing: Flag | None = Field(None, description="Whether the cell is empty.")
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

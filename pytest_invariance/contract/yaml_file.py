@@ -48,6 +48,10 @@ def read_yaml(file: Path, asked_at: Place | None = None) -> tuple[Any, bytes]:
         raise ContractError(f"{file.name} cannot be read: {error.strerror}.", asked_at or Place(file, 1)) from None
     if len(content) > MOST_BYTES:
         raise ContractError(f"the file is over {MOST_BYTES:,} bytes. Move its rows to a data file.", Place(file, 1))
+    return parse_yaml(content, file), content
+
+
+def parse_yaml(content: bytes, file: Path) -> Any:
     try:
         root = _Composer(content, file).get_single_node()
     except yaml.MarkedYAMLError as error:
@@ -58,7 +62,7 @@ def read_yaml(file: Path, asked_at: Place | None = None) -> tuple[Any, bytes]:
         raise ContractError(
             f"this is not readable text ({cause}). Save it in the UTF-8 encoding.", Place(file, line)
         ) from None
-    return (None if root is None else _Builder(file).build(root, 0, aliased=False)), content
+    return None if root is None else _Builder(file).build(root, 0, aliased=False)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, file: Path) -> ContractError:

@@ -18,6 +18,7 @@ from pytest_invariance.fields import File
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.results.record import RECORD_AGAIN, CheckRecord, Packed, read_records
 from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.transforms.model_base import ModelTransform
 
 _FINGERPRINTED_ROWS = 32
 
@@ -39,6 +40,9 @@ def baseline_for(experiment: Experiment) -> tuple[BaselineScores | None, Experim
         subject = bench.subject(bench.tested, plan.check)
     else:
         subject = bench.subject(source, plan.check, like=experiment.kind)
+    for step in plan.chain.steps:
+        if subject is not experiment.subject and isinstance(step, ModelTransform) and (why := step.why_unfit_to_rank()):
+            raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
     if subject.kind.traits != experiment.kind.traits:
         raise InvarianceError(
             f"{subject.name} gives {subject.kind.name} and the model {experiment.kind.name}. Match them."

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.contract.contract import Check, Contract
+from pytest_invariance.contract.filters import Filter
 from pytest_invariance.contract.fit import head_of, kind_named
 from pytest_invariance.document import place_of
 from pytest_invariance.draws import globals_restored, key_of, seed_globals
@@ -25,9 +26,11 @@ from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.data.assemble import load_data
 from pytest_invariance.loaders.files import digest_of
 from pytest_invariance.loaders.models.base import Model
-from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.loaders.models.class_order import positions
+from pytest_invariance.loaders.models.objects import adopt
+from pytest_invariance.loaders.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
-from pytest_invariance.registry import Registry
+from pytest_invariance.registry import Registry, first_to_accept
 from pytest_invariance.results.record import CheckRecord
 from pytest_invariance.results.verdict import Provenance
 from pytest_invariance.usercode import guarded, no_silent_exit
@@ -80,17 +83,29 @@ class Bench:
 
     def model(self, spec: ModelSpec) -> Model:
         def load() -> Model:
-            formats = sorted((format_() for format_ in self.registry.model_formats.values()), key=lambda f: f.fallback)
             placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
             with guarded(f"loading {spec.name}"), _seeded(self.contract.seed):
-                return next(format_ for format_ in formats if format_.accepts(placed)).load(placed, data)
+                return first_to_accept(self.registry.model_formats, placed).load(placed, data)
 
         data = self.data
         return self.once(("model", repr(spec)), load)
 
-    def provide(self, spec: ModelSpec, model: Model) -> None:
-        """Has a model that is already in memory stand for `spec`."""
-        self._made["model", repr(spec)] = model
+    def test_instead(self, thing: Any) -> None:
+        """Has a module, an estimator or a function that is already in memory stand for the contract's source."""
+        weights = next(thing.parameters(), None) if hasattr(thing, "parameters") else None
+        own = self.contract.model.model_copy(
+            update={"device": str(getattr(weights, "device", "cpu")).removesuffix(":0")}
+        )
+        self.tested = own.model_copy(update=dict.fromkeys(SOURCE_KEYS))
+        with self.open(), guarded("the model in memory"):
+            # A Hugging Face source also supplies the tokenizer, the output and the classes.
+            described = own.huggingface or (
+                own.checkpoint and not (own.factory or own.load) and own.checkpoint.path.is_dir()
+            )
+            model = self.model(own).replaced(thing) if described else adopt(thing, self.tested)
+        model.digest = None
+        self.release(own)
+        self._made["model", repr(self.tested)] = model
 
     def release(self, spec: ModelSpec) -> None:
         """Frees a model that only one item needed."""
@@ -122,6 +137,8 @@ class Bench:
         holds = stated.output in (None, output) or {output, stated.output} <= scores
         multilabel = stated.multilabel and holds if head.multilabel is None else head.multilabel
         classes = head.classes or (stated.classes if holds else None)
+        if head.classes and holds and stated.classes and len(head.classes) == len(stated.classes):
+            positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
         options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map))
         kind = kind_named(output, multilabel, self.registry)(options)
         if labels:
@@ -135,6 +152,8 @@ class Bench:
         if spec.checkpoint:
             return f"{role} {shown_path(spec.checkpoint.path)}"
         function = spec.predict or spec.load
+        if not (function or spec.huggingface):
+            return f"{role} in memory"
         file = getattr(function.module(), "__file__", None) if function else None
         return f"{role} {spec.name}" + (f" ({shown_path(Path(file))})" if file else "")
 
@@ -145,7 +164,8 @@ class Bench:
 
     def aliases(self, check: Check) -> Aliases:
         labels = self.labels(check)
-        if labels is None or labels.name not in check.columns_named():
+        filters = [each for each in (check.where, *check.slices) if isinstance(each, Filter)]
+        if labels is None or not any(labels.name in each.columns for each in filters):
             return {}
         classes = head_of(self.tested, check).classes or self.model(self.tested).stated.classes or []
         return {labels.name: labels.aliases(list(classes))}
@@ -197,7 +217,7 @@ class Bench:
             data=data.digest if isinstance(data, Dataset) else None,
             baseline=digest(self.contract.baseline),
             seed=self.seed,
-            model=self.tested.name,
+            model=self.tested.name if any(getattr(self.tested, key) for key in SOURCE_KEYS) else "in memory",
             device=model.device if isinstance(model, Model) else None,
         )
 

@@ -100,7 +100,7 @@ def examples_of(
             fields = shown(experiment, trial, index, pictures=at < MOST_PICTURED)
             if baseline and theirs is not None:
                 fields["baseline"] = baseline.kind.show(theirs[index], trial.after.outputs[index], experiment.focus)
-            parameters = {name: _as_json(value) for name, value in edit.drawn(index).items()}
+            parameters = drawn_values(edit, index)
             label = _label(experiment, trial, index)
             found[at] = Example(
                 **fields, row=int(entries["row"][at]), draw=draw, slice=slice_name, label=label, parameters=parameters
@@ -108,8 +108,11 @@ def examples_of(
     return [found[at] for at in sorted(found)]
 
 
-def _as_json(value: Any) -> Any:
-    return value if value is None or isinstance(value, int | float) else shortened(str(value), 200)
+def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
+    return {
+        name: value if value is None or isinstance(value, int | float) else shortened(str(value), 200)
+        for name, value in edit.drawn(index).items()
+    }
 
 
 def _label(experiment: Experiment, trial: Trial, index: int) -> str | None:
@@ -124,7 +127,7 @@ def shown(experiment: Experiment, trial: Trial, index: int, *, pictures: bool = 
     """The `inputs`, `before`, `after`, `expected` and `change` of one row of a trial."""
     kind, comparison = experiment.kind, trial.after.given_comparison
     clean, observed = trial.before.outputs[index], trial.after.outputs[index]
-    fields: dict[str, Any] = {"inputs": _input_changes(trial.edit, index, pictures)}
+    fields: dict[str, Any] = {"inputs": input_changes(trial.edit, index, pictures=pictures)}
     if comparison is None:
         label = trial.before.labels[index] if trial.before.given_labels is not None else None
         focus = (
@@ -148,7 +151,7 @@ def shown(experiment: Experiment, trial: Trial, index: int, *, pictures: bool = 
     return fields
 
 
-def _input_changes(edit: Edit, index: int, pictures: bool) -> list[InputChange]:
+def input_changes(edit: Edit, index: int, *, pictures: bool) -> list[InputChange]:
     """A table's row shows only the columns that changed, unless none did."""
     data, here = edit.before.data, np.array([index])
     changed = [name for name in data.inputs if differing(edit.before[name][here], edit.after[name][here])[0]]

@@ -8,7 +8,7 @@ from pytest_invariance.errors import listed, plural
 from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
 from pytest_invariance.report.rows import row_lines
-from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.results.verdict import Example, Verdict
 
 _MOST_SLICES = 6
 _MOST_MOVES = 4
@@ -17,7 +17,7 @@ _MOST_EXAMPLES = 3
 
 def failure_lines(verdict: Verdict, width: int = 100) -> list[Line]:
     sections = [
-        _heading(verdict),
+        heading_lines(verdict),
         paragraph(verdict.error, "  ", "red") if verdict.error else [],
         [line for reason in verdict.reasons for line in paragraph(reason, "  ", "red")],
         _results(verdict),
@@ -37,7 +37,7 @@ def remarks(verdict: Verdict) -> list[str]:
     return [*verdict.notes, *differences, *(lineage.cautions if lineage else [])]
 
 
-def _heading(verdict: Verdict) -> list[Line]:
+def heading_lines(verdict: Verdict) -> list[Line]:
     approval = verdict.approved_by and f"(approved by {verdict.approved_by})"
     title = "   ".join(filter(None, [verdict.place, " ".join((verdict.why or "").split()), approval]))
     claim = [text if len(text) <= 400 else f"{text[:397]}..." for text in verdict.claim]
@@ -108,21 +108,23 @@ def _examples(verdict: Verdict, width: int) -> Iterator[list[Line]]:
         yield [Line(f"  worst rows: {listed([example.row for example in examples], most=12)}")]
         return
     for index, example in enumerate(examples[:_MOST_EXAMPLES], 1):
-        drawn = ", ".join(
-            f"{name} {number(value, digits=4) if isinstance(value, float) else value}"
-            for name, value in example.parameters.items()
-        )
-        title = [
-            f"row {example.row}",
-            example.slice,
-            example.label and f"label {example.label}",
-            drawn and f"drawn: {drawn}",
-        ]
-        lines = [Line("  " + printable("   ".join(filter(None, title))), "bold"), *row_lines(example, width)]
+        lines = example_lines(example, width)
         if index == _MOST_EXAMPLES and (more := verdict.rows_at_fault - index) > 0:
             kept = "" if verdict.rows_at_fault <= len(examples) else f"; the worst {len(examples)} are"
             lines.append(Line(f"  ... {more:,} more{kept} in the JSON and HTML reports", "light"))
         yield lines
+
+
+def example_lines(example: Example, width: int) -> list[Line]:
+    values = {name: number(v, digits=4) if isinstance(v, float) else v for name, v in example.parameters.items()}
+    drawn = ", ".join(f"{name} {value}" for name, value in values.items())
+    title = [
+        f"row {example.row}",
+        example.slice,
+        example.label and f"label {example.label}",
+        drawn and f"drawn: {drawn}",
+    ]
+    return [Line("  " + printable("   ".join(filter(None, title))), "bold"), *row_lines(example, width)]
 
 
 def _counterexample(verdict: Verdict, width: int) -> list[Line]:

@@ -1,0 +1,126 @@
+"""Runs a contract from Python, for a notebook or a training loop."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance.contract.contract import Claim, Contract
+from pytest_invariance.contract.reader import read_contract
+from pytest_invariance.draws import globals_restored
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.run import run
+from pytest_invariance.engine.settings import Settings
+from pytest_invariance.errors import InvarianceError, shown_path, unknown
+from pytest_invariance.lazy import torch
+from pytest_invariance.registry import built_in_registry
+from pytest_invariance.report.failure import failure_lines
+from pytest_invariance.report.formats import write_report
+from pytest_invariance.report.lines import Line, as_text
+from pytest_invariance.report.summary import summary_lines
+from pytest_invariance.results.report import Report, library_versions
+from pytest_invariance.results.verdict import Verdict
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """True only if every check passed. Printing it gives the failures and the closing table."""
+
+    report: Report
+
+    @property
+    def verdicts(self) -> Mapping[str, Verdict]:
+        return {verdict.id.partition("::")[2]: verdict for verdict in self.report.checks}
+
+    @property
+    def passed(self) -> bool:
+        return not any(verdict.fails_build for verdict in self.report.checks)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def value(self, check: str, metric: str, slice: str | None = None) -> float | None:
+        if check not in self.verdicts:
+            raise InvarianceError(unknown("check", check, self.verdicts))
+        if error := self.verdicts[check].error:
+            raise InvarianceError(f"{check} could not be measured: {error}")
+        values = {(result.metric, result.slice): result.value for result in self.verdicts[check].results}
+        if (metric, slice) not in values:
+            raise InvarianceError(unknown("result", (metric, slice), map(str, values)))
+        return values[metric, slice]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As HTML, Markdown or JSON, by the file's ending."""
+        formats, file = {".html": "html", ".md": "markdown", ".json": "json"}, Path(path)
+        if file.suffix not in formats:
+            raise InvarianceError(f"{file}: {unknown('ending', file.suffix, formats)}")
+        write_report(self.report, formats[file.suffix], file)
+
+    def __repr__(self) -> str:
+        failed = {name: verdict for name, verdict in self.verdicts.items() if verdict.fails_build}
+        lines = [
+            line for name, each in failed.items() for line in [Line(f"___ {name} ___"), *failure_lines(each), Line()]
+        ]
+        return as_text([*lines, *summary_lines(self.report)])
+
+
+def run_contract(
+    contract: str | os.PathLike[str],
+    model: Any = None,
+    *,
+    checks: Collection[str] | None = None,
+    seed: int | None = None,
+    full: bool = False,
+    extensions: Collection[type] = (),
+) -> Outcome:
+    """Runs a contract on `model`, a torch module, estimator or function in memory, or else on the contract's own.
+
+    With a `model`, controls and lineage are left out: they are about the contract and its checkpoint. `extensions`
+    are the classes that a conftest would register. The model and the global random generators are left as they were.
+    """
+    registry = built_in_registry()
+    for extension in extensions:
+        registry.add(extension)
+    read = read_contract(Path(contract).absolute(), registry)
+    claims = _chosen(read, checks, model is not None)
+    bench = Bench(read, registry, Settings(root=Path.cwd(), seed=seed, full=full))
+    with _modes_restored(model), globals_restored():
+        if model is not None:
+            bench.test_instead(model)
+        verdicts = [run(bench, claim) for claim in claims]
+    file, ran = shown_path(read.path), {claim.name for claim in claims}
+    return Outcome(
+        Report(
+            versions=library_versions(),
+            checks=[verdict.model_copy(update={"id": f"{file}::{verdict.id}"}) for verdict in verdicts],
+            not_run=[f"{file}::{check.name}" for check in read.checks if check.name not in ran],
+        )
+    )
+
+
+def _chosen(contract: Contract, names: Collection[str] | None, in_memory: bool) -> list[Claim]:
+    claims: list[Claim] = [*contract.checks] if in_memory else contract.claims
+    if names is None:
+        return claims
+    wanted = {names} if isinstance(names, str) else {*names}
+    aliases = [{claim.name, getattr(claim, "family", claim.name)} for claim in claims]
+    for name in wanted.difference(*aliases) if wanted else ["(none)"]:
+        raise InvarianceError(unknown("check", name, [claim.name for claim in claims]))
+    return [claim for claim, own in zip(claims, aliases, strict=True) if own & wanted]
+
+
+@contextmanager
+def _modes_restored(model: Any) -> Iterator[None]:
+    """Each layer's own mode, as a training loop may keep its batch norms frozen."""
+    is_module = "torch" in sys.modules and isinstance(model, torch.nn.Module)
+    modes = {layer: layer.training for layer in model.modules()} if is_module else {}
+    try:
+        yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training

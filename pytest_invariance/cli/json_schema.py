@@ -1,0 +1,167 @@
+"""A contract's JSON Schema, for editors. It knows the keys and shapes; only the reader knows if the parts fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from pytest_invariance.contract.filters import Condition
+from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSpec, Recorded
+from pytest_invariance.fields import Schema
+from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.metrics.base import Metric
+from pytest_invariance.registry import Registry
+from pytest_invariance.results.verdict import Rule
+from pytest_invariance.steps import Step
+
+Json = dict[str, Any]
+_NULL: Json = {"type": "null"}
+_VALUE: Json = {"type": ["string", "number", "boolean", "null"]}
+_NUMBER: Json = {"type": ["number", "string"], "pattern": r"^[-+]?[\d.]+[eE][-+]?\d+$"}  # 1e-3 is text to YAML 1.1
+_PERCENT: Json = {"type": "string", "pattern": r"^[-+]?[\d.]+ ?%$"}
+
+
+def _any_of(*options: Json) -> Json:
+    return {"anyOf": list(options)}
+
+
+def _list(item: Json) -> Json:
+    return {"type": "array", "items": item}
+
+
+def _closed(properties: Mapping[str, Json], **more: Any) -> Json:
+    return {"type": "object", "properties": dict(properties), "additionalProperties": False, **more}
+
+
+def _named(item: Json) -> Json:
+    return {"type": "object", "additionalProperties": item, "minProperties": 1}
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _required(*keys: str) -> Json:
+    return {"required": list(keys)}
+
+
+_EACH = _closed({"each": {"type": "array", "minItems": 1}}, required=["each"])
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def encode_default(self, dft: Any) -> Any:
+        return super().encode_default(dft.as_written() if hasattr(dft, "as_written") else dft)
+
+    def float_schema(self, schema: Any) -> Json:
+        return dict(_NUMBER)
+
+
+class _Builder:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.transforms = [each for namesakes in registry.transforms.values() for each in namesakes]
+        specs = [ContractSpec, CheckSpec, ControlSpec, ModelSpec, DataSpec, Recorded, Condition]
+        models = [(model, "validation") for model in [*specs, *self.transforms, *registry.expectations.values()]]
+        refs, top = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
+        self.defs: Json = top["$defs"]
+        self._names = {model: ref["$ref"].rpartition("/")[2] for (model, _), ref in refs.items()}
+
+    def keys(self, model: type[Schema], /, *, nullable: bool = False, **replaced: Json) -> dict[str, Json]:
+        """A model's properties. In a section that can be overridden, a null takes a key away."""
+        keys = {}
+        for name, own in self.defs[self._names[model]]["properties"].items():
+            schema = replaced.get(name, own)
+            keys[name] = {**(_any_of(schema, _NULL) if nullable else schema), "description": own.get("description", "")}
+        return keys
+
+    def step(self, kinds: Iterable[type[Step]]) -> Json:
+        bare, bodies = set(), dict[str, list[Json]]()
+        for kind in kinds:
+            own = self.defs[self._names[kind]]
+            keys = {
+                name: {**_any_of(key, _EACH), "description": key.get("description", "")}
+                for name, key in own.get("properties", {}).items()
+            }
+            main = [keys[kind.main]] if kind.main and set(own.get("required", [])) <= {kind.main} else []
+            bodies.setdefault(kind.name, []).extend([{**own, "properties": keys}, *main])
+            if not own.get("required"):
+                bare.add(kind.name)
+                bodies[kind.name].append(_NULL)
+        named = {
+            name: {**_any_of(*each), "description": each[0].get("description", "")} for name, each in bodies.items()
+        }
+        return _any_of({"enum": sorted(bare)}, _closed(named, minProperties=1, maxProperties=1))
+
+    def limits(self) -> Json:
+        def limit(metric: type[Metric]) -> Json:
+            number = {**_NUMBER, "minimum": 0, "maximum": 1} if metric.unit == "share" else _NUMBER
+            return {
+                **(number if metric.unit == "number" else _any_of(number, _PERCENT)),
+                "description": metric.__doc__ or "",
+            }
+
+        return _closed({name: limit(metric) for name, metric in self.registry.metrics.items()})
+
+    def check(self) -> Json:
+        chain, rules = _any_of(_ref("transform"), {**_list(_ref("transform")), "minItems": 1}), get_args(Rule)
+        keys = self.keys(
+            CheckSpec,
+            nuisance=chain,
+            signal=chain,
+            expect=self.step(self.registry.expectations.values()),
+            where=_ref("filter"),
+            slices=_ref("slices"),
+            output={"enum": sorted(self.registry.outputs)},
+            **dict.fromkeys(rules, _ref("limits")),
+        )
+        keys["search"] = _any_of(keys["search"], {"const": True})
+        rules_given = _any_of(*map(_required, rules))
+        return _closed(
+            keys, dependencies={"signal": ["expect"]}, allOf=[rules_given, {"not": _required("nuisance", "signal")}]
+        )
+
+    def contract(self) -> Json:
+        model = self.keys(ModelSpec, nullable=True, output={"enum": sorted(self.registry.outputs)})
+        types = {"enum": sorted(self.registry.inputs.keys() - {"table"})}
+        column: Json = {"type": ["string", "integer"]}
+        slicing = _any_of(column, _list(column), _ref("filter"))
+        shared = {
+            "transform": self.step(self.transforms),
+            "limits": self.limits(),
+            "filter": _named(
+                _any_of(_VALUE, _list(_VALUE), _closed(self.keys(Condition, one_of=_list(_VALUE), **{"not": {}})))
+            ),
+            "slices": _any_of(_list(slicing), slicing, _NULL),
+        }
+        keys = self.keys(
+            ContractSpec,
+            model=_closed(model),
+            data=_closed(
+                self.keys(DataSpec, nullable=True, type=types, inputs=_any_of(_list(column), column, _named(types)))
+            ),
+            checks=_named(_any_of(self.check(), _NULL)),
+            slices=_ref("slices"),
+            baseline=_any_of(_closed(self.keys(Recorded)), _closed(model), _NULL),
+            controls=_any_of(_named(_closed({**model, **self.keys(ControlSpec)})), _NULL),
+            lineage={"type": ["object", "string", "null"]},
+        )
+        nested = {name: schema for name, schema in self.defs.items() if name not in self._names.values()}
+        return {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "title": "pytest-invariance contract",
+            **_closed(keys),
+            **_any_of(_required("model", "data", "checks"), _required("extends")),
+            "$defs": {**nested, **shared},
+        }
+
+
+def contract_schema(registry: Registry) -> Json:
+    return _Builder(registry).contract()

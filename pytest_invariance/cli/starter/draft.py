@@ -1,0 +1,174 @@
+"""Tries each proposed check on a sample of the rows, and writes down those that can be measured."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance.cli.project import Project
+from pytest_invariance.cli.starter import claims
+from pytest_invariance.cli.starter.source import output_keys
+from pytest_invariance.contract.contract import Contract
+from pytest_invariance.contract.reader import contract_from
+from pytest_invariance.document import written
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.checks import run_check
+from pytest_invariance.engine.experiment import Experiment, Plan
+from pytest_invariance.engine.settings import Settings
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.inputs.cells import distinct
+from pytest_invariance.lazy import np
+from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.report.figures import value_text
+from pytest_invariance.results.verdict import Verdict
+
+SAMPLED_ROWS = 200
+_ANY_CHECK = {"min": {"rows": 1}}
+_PREFACE = (
+    "Run this with `pytest`. It is a draft. An invariance is a claim about the world, and only its owner can confirm "
+    "it: read each check, delete those that are not true of your task, and set the limits that matter to you. "
+    "`invariance preview {file}` shows what each does to your rows, and `invariance list` what else there is."
+)
+_SLICES = (
+    "Limits hold on each slice too. Small slices are noisy, so `evidence` says how sure a failure must be. "
+    "`observed`, the default, fails any value past its limit. `significant` excuses a slice whose excess is within "
+    "sampling noise. `proven` passes only where the bound is within the limit."
+)
+_SIGNAL = """\
+  # A constant model passes every nuisance. Add an edit that ought to move the output:
+  # responds:
+  #   signal: {}
+  #   expect: rises
+  #   max: {{wrong_way_rate: 1%}}"""
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+
+
+def _given(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+class Draft:
+    def __init__(self, file: Path, project: Project, model: dict[str, Any], data: dict[str, Any]) -> None:
+        self.file, self.project = file.absolute(), project
+        self.model, self.data = _given(model), _given(data)
+        self.guessed: set[str] = set()
+        self.left_out: list[str] = []
+        if "output" not in self.model:
+            self._propose_output()
+        self.bench = self._bench(self.model)
+
+    def _contract(self, model: dict[str, Any], check: dict[str, Any], name: str = "draft") -> Contract:
+        model, data = (
+            {k: str(v) if isinstance(v, Path) else v for k, v in keys.items()} for keys in (model, self.data)
+        )
+        return contract_from(
+            {"model": model, "data": data, "checks": {name: check}}, self.file, "", self.project.registry
+        )
+
+    def _bench(self, model: dict[str, Any]) -> Bench:
+        return Bench(self._contract(model, _ANY_CHECK), self.project.registry, Settings(root=self.project.root))
+
+    def _propose_output(self) -> None:
+        needs_one = self.model.keys() & {"factory", "predict"}
+        bench = self._bench(self.model | ({"output": "values"} if needs_one else {}))
+        with bench.open():
+            model, data = bench.model(bench.tested), bench.data
+            if model.stated.output and not needs_one:
+                return
+            rows = np.unique(np.linspace(0, len(data) - 1, 32).astype(int))
+            with about(bench.tested.name):
+                outputs = rows_of(model.predict(data.batch(rows, model.device)), len(rows))
+            labels = data.column(data.label) if data.label else None
+            proposed = _given(
+                output_keys(outputs, distinct(labels) if labels is not None and labels.ndim == 1 else None)
+            )
+        self.model |= proposed
+        self.guessed = set(proposed)
+
+    def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
+        try:
+            (read,) = self._contract(self.model, check, name).checks
+            plan = Plan(self.bench, read)
+            plan.rows = np.sort(np.random.default_rng(0).permutation(plan.rows)[:SAMPLED_ROWS])
+            return run_check(Experiment(plan, self.bench.subject(self.bench.tested, read)), tested=False)
+        except InvarianceError as error:
+            self.left_out.append(f"{name}: {error.message.splitlines()[0]}")
+            return None
+
+    def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
+        """Each check's name, its comment and its keys."""
+        data = self.bench.data
+        subject = self.bench.subject(self.bench.tested, self.bench.contract.checks[0])
+        kind, outputs = subject.kind, subject.clean(data.batch(np.arange(min(len(data), 32)), subject.model.device))
+        for name, why, transform in claims.nuisances(data):
+            check = {"why": why, "nuisance": transform, **claims.steadiness(kind, outputs, len(data))}
+            if kind.space in ("frame", "text") and self._moves(check):
+                check["expect"] = "follows"
+            if (verdict := self._tried(name, check)) and verdict.rows_changed:
+                enough = verdict.rows_changed * len(data) / (verdict.rows or 1)
+                yield name, [], check | {"max": claims.steadiness(kind, outputs, int(enough))["max"]}
+        if data.label and (outcome := claims.outcome_metric(kind)):
+            rule, metric = outcome
+            if verdict := self._tried("accurate", {rule: {metric: 0.5}}):
+                (result,) = verdict.results
+                note = f"{metric} was {value_text(result)} on {result.rows} rows. Set the limit that you need."
+                yield "accurate", _comment(note, "  "), {rule: {metric: claims.just_beyond(result)}}
+                if "probabilities" in kind.traits and "classes" in kind.traits and len(data) >= 500:
+                    yield "calibrated", [], {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
+
+    def _moves(self, check: dict[str, Any]) -> bool:
+        return self._contract(self.model, check).checks[0].chain.steps[0].moves != "nothing"
+
+    def text(self) -> str:
+        with self.bench.open():
+            checks, data = list(self._checks()), self.bench.data
+            slices = claims.slice_columns(data)
+            kind = self.bench.subject(self.bench.tested, self.bench.contract.checks[0]).kind
+        if not checks:
+            raise InvarianceError(
+                "\n  ".join(["no check could be drafted. Name the right answers with --label.", *self.left_out])
+            )
+        lines = [*_comment(_PREFACE.format(file=self.file.name)), "", *self._section("model", self.model)]
+        lines += self._section("data", self.data)
+        if slices:
+            lines += [*_comment(_SLICES), f"slices: {written(slices)}", "evidence: significant", ""]
+        lines.append("checks:")
+        for name, comment, keys in checks:
+            lines += [*comment, f"  {name}:", *(f"    {key}: {_value(value)}" for key, value in keys.items()), ""]
+        if "level" in kind.traits:
+            edit = {"table": "{add: {column: NAME, by: 1}}", "text": '{append: " Wonderful!"}'}
+            lines += [_SIGNAL.format(edit.get(next(iter(data.inputs.values())).name, "{call: edits:strengthen}")), ""]
+        return "\n".join(lines)
+
+    def _section(self, title: str, keys: dict[str, Any]) -> list[str]:
+        remarks = {"label": "the column of right answers: confirm it"} if title == "data" else {}
+        remarks |= {
+            key: "proposed from a few rows: confirm it" + " and its order" * (key == "classes") for key in self.guessed
+        }
+        lines = [f"{title}:"]
+        for key, value in keys.items():
+            lines.append(
+                f"  {key}: {_value(self._from_the_contract(value))}" + (f"  # {remarks[key]}" if key in remarks else "")
+            )
+        return [*lines, ""]
+
+    def _from_the_contract(self, value: Any) -> Any:
+        """Paths were given from the working folder, and are read from the contract's."""
+        file, colon, name = value.rpartition(":") if isinstance(value, str) and ".py:" in value else (value, "", "")
+        if not (colon or isinstance(value, Path)):
+            return value
+        with suppress(ValueError):  # another drive
+            file = os.path.relpath(file, self.file.parent)
+        return Path(file).as_posix() + colon + name
+
+
+def _value(value: Any) -> str:
+    sentence = isinstance(value, str) and " " in value and value[0].isalnum() and not {*value} & {*":#"}
+    return value if sentence and value.isprintable() else written(value)

@@ -1,0 +1,41 @@
+"""What a check's transform does to a few rows. It needs no model."""
+
+from __future__ import annotations
+
+from pytest_invariance.contract.contract import Check
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.examples import drawn_values, input_changes
+from pytest_invariance.engine.experiment import Plan
+from pytest_invariance.engine.run import described
+from pytest_invariance.errors import InvarianceError, located
+from pytest_invariance.lazy import np
+from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.results.verdict import Example, Verdict
+from pytest_invariance.usercode import guarded
+
+_FEWEST_TRIED = 32
+_NO_OUTPUT = ShownOutput(text="")
+
+
+def preview(bench: Bench, check: Check, count: int) -> Verdict:
+    """A verdict that holds only examples: rows from all over the data, with the draws that the check would use."""
+    with bench.open(), located(check.place), guarded("the preview"):
+        if not check.chain.edits_rows or any("search" in step.needs for step in check.chain.steps):
+            raise InvarianceError(
+                f"{check.name} has no transform that edits rows by itself, so there is nothing to show."
+            )
+        plan, examples = Plan(bench, check), list[Example]()
+        rows, read, changed = np.random.default_rng(0).permutation(plan.rows), 0, 0
+        while read < len(rows) and len(examples) < count:
+            batch = next(plan.batches(rows[read : read + max(read, count, _FEWEST_TRIED)]))
+            edit = plan.edit(batch, 0)
+            edited = np.flatnonzero(edit.counted())
+            read, changed = read + len(batch), changed + len(edited)
+            for index in edited[: count - len(examples)]:
+                shown = {"inputs": input_changes(edit, index, pictures=True), "parameters": drawn_values(edit, index)}
+                examples.append(Example(row=batch.rows[index], before=_NO_OUTPUT, after=_NO_OUTPUT, **shown))
+        if not examples:
+            raise InvarianceError(f"{plan.chain} changes none of the {len(rows):,} rows of {plan.data.name}.")
+    examples.sort(key=lambda example: example.row)
+    counts = {"rows": len(rows), "rows_read": read, "rows_changed": changed}
+    return Verdict.model_validate({**described(check), **counts, "status": "skipped", "examples": examples})
