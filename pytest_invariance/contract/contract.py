@@ -93,6 +93,12 @@ class Control:
     def name(self) -> str:
         return f"control[{self.key}]"
 
+    @property
+    def markers(self) -> list[str]:
+        """It runs its checks, so what their `marks` say of them, such as `slow`, holds for it too."""
+        checks = (check for family in self.fails.values() for check in family)
+        return list(dict.fromkeys(mark for check in checks for mark in check.spec.marks or []))
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -101,6 +107,7 @@ class Lineage:
     value: Any
     place: Place | None
     name = "lineage"
+    markers = ()
 
 
 Claim = Check | Control | Lineage

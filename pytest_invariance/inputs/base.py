@@ -17,7 +17,8 @@ class InputOptions:
 
     folder: Path
     """Where the file paths in a column start."""
-    channels: str = "first"
+    channels: str | None = None
+    """Either "first" or "last". None where the contract does not say, which means first."""
     range: tuple[float, float] | None = None
     sample_rate: int | None = None
 

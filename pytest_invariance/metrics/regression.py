@@ -64,4 +64,4 @@ class Coverage(Rate):
 
     def score(self, seen: Observations) -> Array:
         below, above = (difference(seen.outputs[..., end], seen.labels, "label") for end in (0, 1))
-        return reduced(np.mean, (below <= 0) & (above >= 0))
+        return reduced(np.mean, np.where(np.isnan(below), np.nan, (below <= 0) & (above >= 0)))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_invariance.contract.contract import Check, Claim, Contract
+from pytest_invariance.contract.contract import Claim, Contract
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.errors import ContractError, InvarianceError, Place, listed, shown_path, unknown
 from pytest_invariance.fields import File
@@ -53,7 +53,7 @@ class ContractFile(pytest.File):
             """Gives pytest a function to hang fixtures on. `runtest` does the work."""
 
         item = ClaimItem.from_parent(self, name=claim.name, callobj=judge, claim=claim)
-        for marker in ["contract", *(claim.markers if isinstance(claim, Check) else [])]:
+        for marker in ["contract", *claim.markers]:
             try:
                 item.add_marker(marker)
             except (pytest.fail.Exception, AttributeError):
