@@ -11,6 +11,9 @@ from pytest_invariance.loaders.models.objects import adopt
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_files import unpickling
 
+# skops withholds its trust from these because a forged tree can crash the process. They run no code.
+_TREES = ("sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor")
+
 
 class Skops(ModelFormat):
     """A scikit-learn estimator from `skops.io.dump`."""
@@ -24,11 +27,12 @@ class Skops(ModelFormat):
         with opened(spec) as path:
             with unpickling():
                 skops = extra("skops.io", "sklearn", "A skops file")
-                if untrusted := skops.get_untrusted_types(file=path):
+                held = skops.get_untrusted_types(file=path)
+                if doubtful := [name for name in held if name not in _TREES]:
                     require_trust(
-                        spec, f"it holds {listed(untrusted)}, which skops does not vouch for", "export to ONNX"
+                        spec, f"it holds {listed(doubtful)}, which skops does not vouch for", "export to ONNX"
                     )
-                estimator = skops.load(path, trusted=untrusted)
+                estimator = skops.load(path, trusted=held)
             return adopt(estimator, spec)
 
 

@@ -1,0 +1,233 @@
+"""Tiny models with random weights, saved as folders, against what transformers itself computes."""
+
+import json
+import string
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from PIL import Image
+from workspace import assert_error, result, value
+
+from pytest_invariance.loaders.models.huggingface.tagging import spans_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase, *(f"##{c}" for c in "abcdef")]
+TEXTS = ["a b c", "d", "ab  c de f", "", "g h", "A B C"]
+TEXT = "path: data.csv, input: text, type: text"
+APPEND = "nuisance: {append: ' z'}, max: {max_change: 1}"
+SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+SENTIMENT = {"id2label": {0: "NEG", 1: "POS"}}
+
+
+def tokenizer():
+    return hf.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)})
+
+
+def saved(architecture, config, *companions):
+    torch.manual_seed(0)
+    module = architecture(config).eval()
+    for part in (module, *companions):
+        part.save_pretrained("m")
+    return module
+
+
+def bert(architecture=hf.BertForSequenceClassification, **keys):
+    config = hf.BertConfig(vocab_size=len(WORDS), max_position_embeddings=12, initializer_range=0.5, **SIZES, **keys)
+    return saved(architecture, config, tokenizer())
+
+
+@torch.no_grad()
+def plain(module, *texts):
+    return module(**tokenizer()(*texts, padding=True, truncation=True, max_length=12, return_tensors="pt"))
+
+
+def answers(repo, keys="", data=TEXT):
+    """What the loaded model returns for every row."""
+    repo.contract("it: {min: {rows: 1}}", f"checkpoint: m, {keys}", data)
+    bench = repo.bench()
+    with bench.open():
+        return bench.model(bench.tested).predict(bench.data.batch(np.arange(len(bench.data))))
+
+
+def edit_json(file, **keys):
+    file.write_text(json.dumps(json.loads(file.read_text()) | keys))
+
+
+@pytest.fixture
+def repo(repo):
+    repo.table(text=TEXTS, other=TEXTS[::-1], y=["NEG", "POS", "POS"] * 2)
+    return repo
+
+
+@pytest.mark.parametrize("keys", ["", "classes: [POS, NEG]", "output: probabilities", "batch_size: 2"])
+def test_a_classifier_states_its_output_and_classes(repo, keys, capfd):
+    chances = plain(bert(**SENTIMENT), TEXTS).logits.softmax(1)[range(6), [0, 1, 1] * 2]
+    capfd.readouterr()
+    verdict = repo.verdict("max: {nll: 100}", f"checkpoint: m, {keys}", f"{TEXT}, label: y")
+    assert value(verdict, "nll") == pytest.approx(-chances.log().mean().item(), abs=1e-5)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_two_texts_are_a_pair_and_one_output_is_a_number(repo):
+    module = bert(num_labels=1)
+    before, after = (plain(module, texts, TEXTS[::-1]).logits for texts in (TEXTS, [f"{text} z" for text in TEXTS]))
+    check = "nuisance: {append: {text: ' z', column: text}}, max: {max_change: 1}"
+    verdict = repo.verdict(check, "checkpoint: m", "path: data.csv, inputs: {text: text, other: text}")
+    assert value(verdict, "max_change") == pytest.approx((after - before).abs().max().item(), abs=1e-5)
+    assert_error(repo.verdict("min: {rows: 1}", "checkpoint: m", "path: data.csv"), "data.input", "text (table)")
+
+
+def test_a_multilabel_head_has_a_sigmoid_for_each_class(repo):
+    module = bert(num_labels=3, problem_type="multi_label_classification")
+    before, after = (plain(module, texts).logits.sigmoid() for texts in (TEXTS, [f"{text} z" for text in TEXTS]))
+    expected = (after - before).abs().max().item()
+    assert value(repo.verdict(APPEND, "checkpoint: m", TEXT), "max_change") == pytest.approx(expected, abs=1e-5)
+
+
+def test_only_truncation_takes_a_row_out_of_the_count(repo):
+    bert(**SENTIMENT)
+    repo.table(text=["a b", "a " * 9, "a " * 10, "a " * 30])
+    assert result(repo.verdict(APPEND, "checkpoint: m", TEXT), "max_change").rows == 2
+    assert (
+        result(repo.verdict("nuisance: uppercase, max: {max_change: 0}", "checkpoint: m", TEXT), "max_change").rows == 4
+    )
+
+
+def test_equal_tokens_are_predicted_once_and_each_text_tokenised_once(repo, monkeypatch):
+    bert(**SENTIMENT)
+    repo.table(text=[f"{first} {second}" for first in "abcdefghij" for second in "abcdefghij"])
+    rows, texts = [], []
+    forward, call = hf.BertModel.forward, hf.BertTokenizer.__call__
+    monkeypatch.setattr(hf.BertModel, "forward", lambda m, x, **k: rows.append(len(x)) or forward(m, x, **k))
+    monkeypatch.setattr(hf.BertTokenizer, "__call__", lambda t, x, **k: texts.extend(x) or call(t, x, **k))
+    assert repo.verdict("nuisance: uppercase, max: {max_change: 0}", "checkpoint: m", TEXT).status == "pass"
+    assert sum(rows) <= 100 + 3 * 32  # the probe's three passes
+    assert len(texts) == len(set(texts)) == 200
+
+
+def test_preprocess_may_clean_the_text_or_tokenise_it(repo):
+    expected = plain(bert(**SENTIMENT), [text.replace("a", "b") for text in TEXTS]).logits
+    repo.write(
+        "own.py",
+        """
+        from transformers import AutoTokenizer
+        def each(text): return text.replace("a", "b")
+        def clean(texts): return [each(text) for text in texts]
+        def tokens(texts): return AutoTokenizer.from_pretrained("m")(clean(texts), padding=True, return_tensors="pt")
+        """,
+    )
+    for keys in ("preprocess: own:clean", "preprocess_each: own:each", "preprocess: own:tokens"):
+        torch.testing.assert_close(answers(repo, keys), expected)
+        assert repo.verdict(APPEND, f"checkpoint: m, {keys}", TEXT).status == "pass"
+
+
+def test_a_copy_can_be_cast(repo):
+    bert(**SENTIMENT)
+    verdict = repo.verdict("nuisance: {cast: bfloat16}, max: {max_change: 1}", "checkpoint: m", TEXT)
+    assert 1e-5 < value(verdict, "max_change") < 0.1
+
+
+LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n"
+DAMAGE = {
+    "tokenizer's files": lambda m: [file.unlink() for file in m.glob("tokenizer*")],
+    "no config.json": lambda m: (m / "config.json").unlink(),
+    "model.safetensors is a Git LFS": lambda m: (m / "model.safetensors").write_text(LFS),
+    "vocab.txt is a Git LFS": lambda m: (m / "vocab.txt").write_text(LFS),
+    "dvc pull": lambda m: (m / "model.safetensors").rename(m / "model.safetensors.dvc"),
+    "truncated": lambda m: (m / "model.safetensors").write_bytes((m / "model.safetensors").read_bytes()[:-9]),
+    "classifier.bias": lambda m: edit_json(m / "config.json", id2label=dict(enumerate("abc")), label2id=None),
+    "layer.0": lambda m: edit_json(m / "config.json", hidden_size=4),
+    "trust_pickle": lambda m: edit_json(m / "config.json", auto_map={"AutoModel": "own.Model"}),
+}
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_a_damaged_folder(repo, words):
+    bert(**SENTIMENT)
+    DAMAGE[words](repo.path / "m")
+    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), words if words != "layer.0" else "does not describe")
+
+
+def test_a_missing_head_is_not_made_up(repo):
+    bert(hf.BertModel)
+    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), "no head", "output: embeddings")
+    assert_error(repo.verdict(APPEND, "checkpoint: m, output: logits", TEXT), "classifier.weight", "random")
+
+
+@pytest.mark.parametrize("pooling", [None, {"pooling_mode_cls_token": True}, {"pooling_mode": "lasttoken"}])
+def test_embeddings_are_pooled_as_the_model_says(repo, pooling):
+    module = bert(hf.BertModel)
+    states = [plain(module, [text]).last_hidden_state[0] for text in TEXTS]
+    if pooling is None:
+        return torch.testing.assert_close(answers(repo, "output: embeddings"), torch.stack([s.mean(0) for s in states]))
+    steps = [{"type": f"sentence_transformers.models.{name}", "path": name} for name in ("Pooling", "Normalize")]
+    repo.write("m/modules.json", json.dumps(steps))
+    repo.write("m/Pooling/config.json", json.dumps(pooling))
+    pooled = torch.stack([row[-1 if "pooling_mode" in pooling else 0] for row in states])
+    return torch.testing.assert_close(answers(repo), torch.nn.functional.normalize(pooled))
+
+
+def test_spans_are_those_of_the_pipeline(repo):
+    module = bert(hf.BertForTokenClassification, id2label=dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"])))
+    tagger = hf.pipeline("ner", module, tokenizer=tokenizer(), aggregation_strategy="first", device="cpu")
+    expected = [
+        [{"start": span["start"], "end": span["end"], "label": span["entity_group"]} for span in tagger(text)]
+        for text in filter(None, TEXTS)
+    ]
+    found = answers(repo)
+    assert found.pop(TEXTS.index("")) == []
+    assert found == expected
+    assert any(expected)
+
+
+def test_tags_that_close_a_span():
+    tags = ["B-A", "E-A", "I-A", "S-A", "O", "X-RAY", "X-RAY", "B-A", "B-A"]
+    spans = spans_of((at, at + 1, tag) for at, tag in enumerate(tags))
+    assert [tuple(span.values()) for span in spans] == [
+        (0, 2, "A"),
+        (2, 3, "A"),
+        (3, 4, "A"),
+        (5, 7, "X-RAY"),
+        (7, 8, "A"),
+        (8, 9, "A"),
+    ]
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_generation_is_greedy_and_the_same_in_a_batch(repo, causal):
+    words = tokenizer()
+    words.model_input_names = ["input_ids", "attention_mask"]
+    shared = {"vocab_size": len(WORDS), "eos_token_id": 3, "bos_token_id": 2}
+    if causal:
+        config = hf.GPT2Config(n_embd=8, n_layer=1, n_head=1, n_positions=32, initializer_range=0.5, **shared)
+        config.tie_word_embeddings = False  # or it would only repeat the last token
+    else:
+        config = hf.T5Config(d_model=8, d_ff=8, d_kv=8, num_layers=1, num_heads=1, decoder_start_token_id=4, **shared)
+        config.initializer_factor = 5.0
+    module = saved(hf.GPT2LMHeadModel if causal else hf.T5ForConditionalGeneration, config, words)
+    edit_json(repo.path / "m/generation_config.json", do_sample=True)
+    edit_json(repo.path / "m/tokenizer_config.json", model_input_names=words.model_input_names)
+    prompts = [words(text, return_tensors="pt") for text in TEXTS]
+    written = [module.generate(**ids, max_new_tokens=5)[0, causal * ids.input_ids.shape[1] :] for ids in prompts]
+    expected = words.batch_decode(written, skip_special_tokens=True)
+    assert answers(repo, "generate: {max_new_tokens: 5}") == expected
+    assert any(expected)
+    assert_error(repo.verdict(APPEND, "checkpoint: m, generate: {max_new_tokens: 2, beams: 2}", TEXT), "beams")
+
+
+def test_image_files_and_arrays_give_the_processors_answer(repo):
+    processor = hf.ViTImageProcessorPil(size={"height": 8, "width": 8})
+    config = hf.ViTConfig(image_size=8, patch_size=4, initializer_range=0.5, **SIZES)
+    module = saved(hf.ViTForImageClassification, config, processor)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 10, 12, 3), np.uint8)
+    pictures = list(map(Image.fromarray, pixels))
+    for index, picture in enumerate(pictures):
+        picture.save(f"{index}.png")
+    repo.table(x=["0.png", "1.png", "2.png"])
+    np.savez("floats.npz", x=pixels.transpose(0, 3, 1, 2) / 255)
+    expected = module(**processor(pictures, return_tensors="pt")).logits
+    for file in ("data.csv", "floats.npz"):
+        torch.testing.assert_close(answers(repo, data=f"path: {file}, input: x, type: image"), expected)

@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from workspace import assert_error, value
+
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.loaders.models.class_order import positions
+from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on
+from pytest_invariance.loaders.models.nested import collated
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+NUDGE = "nuisance: {add: {column: x, by: 1}}, max: {mean_change: 100}"
+
+
+def module(repo, arguments, body, more=""):
+    """`load: net:Net`, a module with one weight, `self.w`, of 2."""
+    repo.write(
+        "net.py",
+        "import torch\n\nclass Net(torch.nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        "        self.w = torch.nn.Parameter(torch.tensor([2.0]))\n\n"
+        f"    def forward(self, {arguments}):\n        {body}\n\n{more}\n",
+    )
+    return "load: net:Net, output: values"
+
+
+def test_a_column_of_text_needs_a_preprocess(repo):
+    repo.table(x=[1, 2], city=["Oslo", "Rome"])
+    assert_error(repo.verdict(NUDGE, module(repo, "x", "return x")), "'city'", "data.inputs", "preprocess")
+
+
+def test_several_inputs_are_keyword_tensors_in_the_modules_type(repo):
+    np.savez("data.npz", photo=np.ones((6, 1, 4, 4)), x=np.arange(6), shop=np.arange(6) % 2)
+    body = "return {'a': x[:, None] @ self.w, 'b': photo.mean((1, 2, 3))[:, None] @ self.w + torch.ones(2)[shop]}"
+    model = module(repo, "shop, x, photo", body)
+    data = "path: data.npz, inputs: {photo: image, x: number, shop: category}"
+    assert value(repo.verdict(NUDGE, f"{model}, select: a", data), "mean_change") == pytest.approx(2)
+    assert value(repo.verdict(NUDGE, f"{model}, select: 1", data), "mean_change") == 0
+
+
+def test_rows_of_unequal_length_are_a_list_of_tensors(repo):
+    model = module(repo, "clouds", "return torch.stack([(cloud @ self.w).mean() for cloud in clouds])")
+    repo.write(
+        "data.py", "import numpy as np\ndef rows(): return {'x': [np.ones((n, 1)) for n in (2, 3)], 'y': [2, 2]}"
+    )
+    assert value(repo.verdict("max: {mae: 0}", model, "load: data:rows, input: x, type: array, label: y"), "mae") == 0
+
+
+@pytest.mark.parametrize(
+    "keys",
+    ["preprocess: net:named", "preprocess: net:placed", "preprocess_each: net:named", "preprocess_each: net:placed"],
+)
+def test_preprocessing_gives_keyword_or_positional_arguments(repo, keys):
+    repo.table(x=[1.0, 2.0, 3.0], z=[0.0, 1.0, 0.0])
+    more = (
+        "import numpy as np\ndef named(d): return {'b': np.array(d['z']), 'a': torch.tensor(np.array(d['x']))}\n"
+        "def placed(d): return np.array(d['x']), np.array(d['z'])"
+    )
+    model = module(repo, "a, b", "return self.w * a + 100 * b", more)
+    assert value(repo.verdict(NUDGE, f"{model}, {keys}"), "mean_change") == pytest.approx(2)
+
+
+def test_image_files_need_a_preprocess(repo):
+    for shade in (0, 51):
+        Image.new("RGB", (4, 3), (shade,) * 3).save(f"{shade}.png")
+    repo.table(file=["0.png", "51.png"], y=[0, 0.4])
+    each = "import numpy as np\ndef each(picture): return torch.tensor(np.array(picture) / 255)"
+    model = module(repo, "x", "return x.mean((1, 2, 3)) * self.w", each)
+    data = "path: data.csv, input: file, type: image, label: y"
+    assert_error(repo.verdict("max: {mae: 1}", model, data), "to_tensor", "preprocess_each")
+    for keys in ("preprocess: to_tensor", "preprocess_each: net:each"):
+        assert value(repo.verdict("max: {mae: 1}", f"{model}, {keys}", data), "mae") < 1e-6
+
+
+def test_a_module_that_differentiates(repo):
+    repo.table(x=[1.0, 2.0])
+    model = module(repo, "x", "return torch.autograd.grad((self.w * x**2).sum(), x)[0]")
+    assert_error(repo.verdict(NUDGE, model), "`grad: true`")
+    assert value(repo.verdict(NUDGE, f"{model}, grad: true"), "mean_change") == pytest.approx(4)
+
+
+def test_samples_leaves_the_mode_alone(repo):
+    repo.table(x=[1.0, 2.0])
+    model = module(repo, "x", "return x * (10 if self.training else 1)")
+    assert value(repo.verdict(NUDGE, model), "mean_change") == 1
+    assert value(repo.verdict(NUDGE, f"{model}, samples: 2"), "mean_change") == 10
+
+
+def test_a_copy_in_half_precision_gets_its_inputs_so(repo):
+    repo.table(x=[1 + 2**-10])
+    repo.contract(f"it: {{{NUDGE}}}", module(repo, "x", "return x @ self.w"))
+    bench = repo.bench()
+    with bench.open():
+        model, batch = bench.model(bench.tested), bench.data.batch(np.array([0]))
+        coarse = model.edited(lambda copy: copy.to(torch.bfloat16))
+        assert (coarse.predict(batch).item(), model.predict(batch).item()) == (2, 2 + 2**-9)
+    assert (coarse.epsilon, model.epsilon) == (2**-7, 2**-23)
+
+
+def test_load_gets_the_checkpoint_and_must_return_a_model(repo):
+    repo.table(x=[1.0, 2.0])
+    repo.write("slope.txt", "3")
+    repo.write("m.py", "def load(checkpoint, k): return k and (lambda d: d.x * k * int(checkpoint.read_text()))")
+    model = "load: m:load, checkpoint: slope.txt, output: values, args: "
+    assert value(repo.verdict(NUDGE, model + "{k: 2}"), "mean_change") == 6
+    assert_error(repo.verdict(NUDGE, model + "{k: null}"), "m:load", "NoneType")
+
+
+def test_a_function_needs_no_torch(repo):
+    repo.table(x=[1.0, 2.0])
+    repo.model("d.x + ('torch' in __import__('sys').modules) * d.x")
+    repo.contract("it: {nuisance: {add: {column: x, by: 1}}, max: {max_change: 1}}")
+    assert repo.pytest().code == 0
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def pretend(kind, count):
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: bool(count))
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(kind))
+        monkeypatch.setattr(torch.accelerator, "device_count", lambda: count)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "worker", "chosen"),
+    [("cuda", 0, "", "cpu"), ("mps", 1, "gw3", "mps"), ("cuda", 4, "", "cuda:0"), ("cuda", 4, "gw6", "cuda:2")],
+)
+def test_auto_deals_gpus_out_to_workers(gpus, monkeypatch, kind, count, worker, chosen):
+    gpus(kind, count)
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
+    assert chosen_device("auto") == chosen
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("cdua", "Did you mean 'cuda'"), ("cuda:2", "cuda:1"), ("mps", "no device")]
+)
+def test_a_device_that_is_not_there(gpus, name, words):
+    gpus("cuda", 2)
+    with pytest.raises(InvarianceError, match=words):
+        chosen_device(name)
+
+
+def test_convolutions_on_a_recent_gpu_are_in_tf32(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    conv, linear = torch.nn.Conv1d(1, 1, 1), torch.nn.Linear(1, 1)
+    assert [epsilon_on("cuda", conv), epsilon_on("cuda", linear), epsilon_on("cpu", conv)] == [2**-10, 2**-23, 2**-23]
+
+
+@pytest.mark.parametrize(
+    ("declared", "own", "expected"),
+    [
+        (["b", "c", "a"], ["A", "B", "C"], [1, 2, 0]),
+        (["bad", "good"], ["LABEL_0", "LABEL_1"], None),
+        (["neg", "pos"], ["NEGATIVE", "POSITIVE"], None),
+        (["crane", "x", "crane"], ["crane", "y", "crane"], None),
+        (["cat", "cattle"], ["cattle", "cat"], [1, 0]),
+    ],
+)
+def test_classes_are_matched_by_name_or_renamed(declared, own, expected):
+    assert positions(declared, own, may_reorder=True) == expected
+
+
+@pytest.mark.parametrize(("declared", "may_reorder"), [(["pos", "neg"], True), (["positive", "negative"], False)])
+def test_classes_in_a_doubtful_order(declared, may_reorder):
+    with pytest.raises(InvarianceError, match="own order"):
+        positions(declared, ["NEGATIVE", "POSITIVE"], may_reorder=may_reorder)
+
+
+def test_rows_of_unequal_shape_are_not_stacked():
+    assert [len(row) for row in collated([torch.ones(2), torch.ones(3)])] == [2, 3]
+    assert collated([[1, 2], [3, 4]]).shape == (2, 2)
