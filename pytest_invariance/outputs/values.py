@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_invariance.columns import Column, objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, listed
 from pytest_invariance.inputs.cells import numbers_in
 from pytest_invariance.lazy import Array, np
-from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.step_motion import StepMotion
 
 
 def reduced(reduce: Callable[..., Any], values: Array) -> Array:
-    """One number a row, such as its mean, whether or not the rows are equal in shape."""
-    if values.dtype == object:
-        return np.array([reduce(row) if np.size(row) else 0 for row in values], float)
+    """One number a row, such as its mean, whether or not the rows are equal in shape.
+
+    NaN marks a step that entered with a delay. It is left out, and a row of nothing else gives NaN.
+    """
+    if values.dtype == object or np.isnan(values).any():
+        known = ((row[~np.isnan(row)], row.size) for row in map(np.asarray, values))
+        return np.array([reduce(row) if row.size else np.nan if size else 0 for row, size in known], float)
     return np.asarray(reduce(values.reshape(len(values), -1), axis=1)) if values.size else np.zeros(len(values))
 
 
@@ -41,6 +46,7 @@ class Values(OutputKind):
 
     name = "values"
     traits = frozenset({"numbers", "values", "level"})
+    space = "steps"
 
     def read(self, raw: Any, count: int) -> Array:
         values = numbers_of(raw, count, self.name)
@@ -62,10 +68,20 @@ class Values(OutputKind):
     def level(self, outputs: Array, focus: int | None) -> Array:
         return reduced(np.mean, outputs) if focus is None else reduced(np.mean, outputs[:, focus])
 
+    def follow(self, clean: Array, observed: Array, motions: Sequence[Sequence[StepMotion]]) -> Followed:
+        rows = []
+        for output, own in zip(clean, motions, strict=True):
+            row = np.atleast_1d(output)
+            for motion in own:
+                row = motion.carry(row, ends="intervals" in self.traits)
+            rows.append(row)
+        expected = objects(rows) if clean.dtype == object else stacked(rows)
+        return Followed(expected, self.change(expected if observed is clean else observed, expected))
+
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
         numbers = np.ravel(output)
         if numbers.size > 6 and other is not None and np.size(other) == numbers.size:
-            worst = int(np.abs(numbers - np.ravel(other)).argmax())
+            worst = int(np.nan_to_num(np.abs(numbers - np.ravel(other)), nan=-1).argmax())
             return ShownOutput(text=f"{numbers[worst]:.6g} at position {worst} of {numbers.size}")
         text = listed(numbers, "{:.6g}".format, 6)
         return ShownOutput(text=text if numbers.size == 1 else f"[{text}]")

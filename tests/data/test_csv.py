@@ -199,6 +199,14 @@ def test_a_type_holds_for_the_last_row_too(reader, last, value):
     assert len(column) == 501 and (pd.isna(column[-1]) if value is None else column[-1] == value)
 
 
+def test_words_that_turn_into_numbers_far_down_stay_text(reader):
+    header = ",".join(f"c{index}" for index in range(64))  # pandas infers a wide file in short stretches
+    column = reader.frame(
+        f"{header}\n" + ("a" + ",1" * 63 + "\n") * 300 + ("1.10" + ",1" * 63 + "\n") * 20_000, "inputs: [c1]"
+    ).c0
+    assert set(column) == {"a", "1.10"}
+
+
 def test_an_index_that_pandas_wrote_is_named_as_pandas_names_it(reader):
     assert list(reader.frame(EXPECTED.to_csv(), NAMED)) == ["Unnamed: 0", *EXPECTED]
 

@@ -35,7 +35,8 @@ def load_data(
     data = Dataset(table.name, columns, inputs, layout, label, table.digest)
     for name in filter(None, [label, spec.group]):
         data.column(name)
-    options = InputOptions(table.folder or folder, spec.channels, spec.range, spec.sample_rate)
+    channels = spec.channels if "channels" in spec.model_fields_set else None
+    options = InputOptions(table.folder or folder, channels, spec.range, spec.sample_rate)
     for name, type_name in declared.items():
         column = data.column(name)
         with about(f"{table.name}, column {name}"):

@@ -1,11 +1,11 @@
-"""Splitting rows into fields, which pandas does. It also reads the numbers that leave no doubt, as that is faster."""
+"""Splitting rows into fields, which pandas does. It also infers the columns that leave no doubt, which is faster."""
 
 from __future__ import annotations
 
 import itertools
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from pytest_invariance.loaders.data.delimited.layout import Layout, Record
 _INTEGERS = re.compile(r"(?:-?\d+\n)+", re.ASCII)
 _FLOATS = re.compile(r"(?:(?:-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)?\n)+", re.ASCII)
 _SURELY_A_POINT = re.compile(r"\.(?!\d{3}\n)|^-?0\.", re.MULTILINE)
+_SURELY_A_WORD = re.compile(r"^(?!true$|false$|inf$)[a-z]", re.MULTILINE | re.IGNORECASE)
 _SPARE_COLUMNS = 8
 
 
@@ -24,42 +25,44 @@ def split(
     layout: Layout, sample: list[Record], candidates: Collection[int]
 ) -> tuple[dict[int, Array], dict[int, faults.Split]]:
     """The columns by position, without empty rows: some of the `candidates` as numbers, and the rest as text."""
-    kinds = _number_kinds(layout, sample, candidates)
+    kinds = _kinds(layout, sample, candidates)
     fields = max(len(record.fields) for record in sample)
     frame = _frame(layout, fields, kinds)
-    confirmed = [index for index, kind in kinds.items() if frame[index].dtype.kind == kind]
-    if len(confirmed) < len(kinds):
+    confirmed = {index: kind for index, kind in kinds.items() if pd.api.types.infer_dtype(frame[index]) == kind}
+    if confirmed != kinds:
         frame = _frame(layout, fields, confirmed)
-    return _without_empty_rows(layout, frame, set(confirmed))
+    return _without_empty_rows(layout, frame, {index for index, kind in confirmed.items() if kind != "string"})
 
 
-def _number_kinds(layout: Layout, sample: list[Record], candidates: Collection[int]) -> dict[int, str]:
-    """NumPy's letter for each column that starts with plain numbers. None, if pandas might strip a leading zero."""
+def _kinds(layout: Layout, sample: list[Record], candidates: Collection[int]) -> dict[int, str]:
+    """What pandas should find in the columns that it may infer. Numbers are out if it might strip a leading zero."""
     columns = [*itertools.zip_longest(*(record.fields for record in sample), fillvalue="")]
-    kinds = {}
+    words, numbers = {}, {}
     for index in candidates:
         lines = "\n".join(columns[index]) + "\n" if index < len(columns) else ""
         if _INTEGERS.fullmatch(lines):
-            kinds[index] = "i"
+            numbers[index] = "integer"
         elif _FLOATS.fullmatch(lines) and _SURELY_A_POINT.search(lines):
-            kinds[index] = "f"
+            numbers[index] = "floating"
+        elif _SURELY_A_WORD.search(lines):
+            words[index] = "string"
     ends = re.escape(f"{layout.delimiter}{layout.quote}").encode()
     leading_zero = re.compile(rb"0(?=\d)(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))
-    return {} if not kinds or leading_zero.search(layout.content, layout.body().tell()) else kinds
+    return words if not numbers or leading_zero.search(layout.content, layout.body().tell()) else words | numbers
 
 
-def _frame(layout: Layout, fields: int, numeric: Collection[int]) -> pd.DataFrame:
+def _frame(layout: Layout, fields: int, kinds: Mapping[int, str]) -> pd.DataFrame:
     width = len(layout.names)
     with suppress(pd.errors.ParserError, pd.errors.ParserWarning):
-        return _read(layout, min(max(width, fields), width + _SPARE_COLUMNS), numeric)
+        return _read(layout, min(max(width, fields), width + _SPARE_COLUMNS), kinds)
     faults.refuse_ragged_rows(layout)
     try:
-        return _read(layout, width, numeric, usecols=range(width))  # what this cuts off was just seen to be empty
+        return _read(layout, width, kinds, usecols=range(width))  # what this cuts off was just seen to be empty
     except pd.errors.ParserError:
         faults.refuse_open_quote(layout)
 
 
-def _read(layout: Layout, columns: int, numeric: Collection[int], **more: Any) -> pd.DataFrame:
+def _read(layout: Layout, columns: int, kinds: Mapping[int, str], **more: Any) -> pd.DataFrame:
     import pandas
 
     if [*map(int, pandas.__version__.split(".")[:2])] < [3, 1]:
@@ -71,9 +74,9 @@ def _read(layout: Layout, columns: int, numeric: Collection[int], **more: Any) -
             header=None,
             names=range(columns),
             index_col=False,
-            dtype={index: str for index in range(columns) if index not in numeric},
+            dtype={index: str for index in range(columns) if index not in kinds},
             keep_default_na=False,
-            na_values={index: [""] for index in numeric},
+            na_values={index: [""] for index, kind in kinds.items() if kind == "floating"},
             **layout.dialect,
             **more,
         )

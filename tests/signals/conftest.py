@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def edited(repo):
+    """What a model would get, after a transform, from the contract's data. `x` is stored as its input."""
+
+    def edit(transform, x=None, data="type: series", rows=None):
+        if x is not None:
+            np.savez(repo.path / "data.npz", x=x)
+            data = f"path: data.npz, input: x, {data}"
+        repo.contract(f"it: {{nuisance: {transform}, max: {{max_change: 0}}}}", data=data)
+        bench = repo.bench()
+        with bench.open():
+            chain = bench.contract.checks[0].chain.bound(bench.data)
+            batch = bench.data.batch(np.arange(len(bench.data)) if rows is None else np.array(rows))
+            return chain.apply(batch, chain.draw(batch.rows, 0)).after.presented()
+
+    return edit
