@@ -24,7 +24,7 @@ def other_limits(result: Result) -> list[str]:
     """The limits and references that did not decide the result."""
     rules = ("max", "min", "max_regression", "max_degradation")
     texts = [
-        limit_text(result.model_copy(update={"rule": rule}))
+        "also: " + limit_text(result.model_copy(update={"rule": rule}))
         for rule in rules
         if rule != result.rule and getattr(result, rule) is not None
     ]
@@ -117,7 +117,7 @@ def _sweep_chart(metric: str, parameter: str, points: list[tuple[Any, Result]]) 
     results = [result for _, result in points]
     lines = {"min": "limit", "max": "limit", "baseline": "reference", "untransformed": "reference", "value": "curve"}
     y = Scale.around(getattr(result, key) for result in results for key in (*lines, "lower", "upper"))
-    description = f"{metric} on the whole set as {parameter} varies. Red is a limit; dashes are a reference."
+    description = f"{metric} on the whole set, with its bounds. A red line is a limit, and a dashed one a reference."
     chart = Chart(description, x, y, parameter, x_ticks, y.ticks(results[0].percent))
     for key, style in lines.items():
         chart.add_line(style, [(place, getattr(result, key)) for place, result in zip(places, results, strict=True)])

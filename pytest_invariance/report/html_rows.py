@@ -109,7 +109,7 @@ def _series_charts(change: InputChange) -> Iterator[Chart]:
         y = Scale.around(value for values in lines.values() for value in values)
         which = f", channel {index}" if before[1:] else ""
         description = f"{change.column}{which}{': before (dashed) and after' if after[index:] else ''}"
-        chart = Chart(description, x, y, "", [], y.ticks(), width=560, height=130)
+        chart = Chart(description, x, y, "", [], y.ticks(), height=150)
         for style, values in lines.items():
             chart.add_line(style, enumerate(values))
         yield chart

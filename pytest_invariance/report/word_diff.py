@@ -13,7 +13,7 @@ from pytest_invariance.errors import shortened
 from pytest_invariance.report.figures import printable
 
 # A word keeps its spaces, or every space would match every other. Each Chinese or Japanese character is a word.
-_LETTERS = r'[^\s.,;:!?"()\u3000-\u9fff]+'
+_LETTERS = r'(?:[^\s.,;:!?"()\u3000-\u9fff]|(?<=\d)[.,:](?=\d))+'
 _WORD = re.compile(rf"(?:{_LETTERS}|\S)\s*|\s+")
 _WORD_OR_SPACE = re.compile(rf"{_LETTERS}|.", re.DOTALL)
 _LONGEST_TEXT = 6_100

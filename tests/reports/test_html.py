@@ -169,11 +169,12 @@ def test_a_scale_holds_any_values_and_has_a_few_ticks(values):
     [
         ("Mary was not sad.", "Ann was never sad.!", ["Mary", "not"], ["Ann", "never", "!"]),
         ("oh come on", "oh come on @user", [], [" @user"]),
+        ("3.14", "3.15", ["3.14"], ["3.15"]),
         ("a b", "a  b", [], [" "]),
         ("今天天气好", "今天天氣好", ["气"], ["氣"]),
         ("a " + "b c d " * 200 + "e", "x " + "b c d " * 200 + "y", ["a", "e"], ["x", "y"]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_diff_marks_the_words_that_changed(old, new, removed, added):
     assert [[piece.text for piece in side if piece.changed] for side in word_diff(old, new)] == [removed, added]
