@@ -38,7 +38,8 @@ class SeriesInput(ArrayInput):
         if value.size > 8:  # the first numbers alone would not show an edit of another channel, or of later steps
             known = np.isfinite(channels)
             means = np.where(known, channels, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-            text += f", mean {first_of(means)}" + (f", {(~known).sum():,} missing" if not known.all() else "")
+            gaps = f", {(~known).sum():,} missing" if not known.all() else ""
+            text = f"mean {first_of(means)}{gaps}: {text}"
         return ShownInput(text=text, series=[*map(_thinned, channels[:_PLOTTED_CHANNELS])] if pictures else None)
 
 

@@ -62,6 +62,13 @@ class Values(OutputKind):
     def change(self, observed: Array, expected: Array) -> Array:
         return self.scale(difference(observed, expected))
 
+    def distance(self, observed: Array, clean: Array) -> Array:
+        """An output that changed its length, as after padding, has moved."""
+        if observed.shape == clean.shape and observed.dtype != object:
+            return self.change(observed, clean)
+        pairs = zip(map(np.ravel, observed), map(np.ravel, clean), strict=True)
+        return np.array([np.abs(new - old).max(initial=0) if new.size == old.size else np.inf for new, old in pairs])
+
     def scale(self, outputs: Array) -> Array:
         return reduced(np.max, np.abs(outputs))
 

@@ -124,13 +124,18 @@ def test_labels_follow_a_delay(repo):
         ("{delay: 2}", "d[..., :5]", "20 steps"),
         ("{delay: 2}", "d.sum((1, 2))", "20 steps"),
         ("{delay: {steps: 2, channel: 0}}", "d", "some channels"),
-        ("{delay: 20}", "d", "row"),
     ],
 )
 def test_what_cannot_be_followed_is_no_pass(repo, signal, output, words):
     np.savez(repo.path / "data.npz", x=X)
     repo.model(output)
     assert_error(repo.verdict(f"signal: {signal}, {FOLLOWS}", data=SERIES), words)
+
+
+def test_a_delay_that_leaves_nothing_to_compare_is_no_pass(repo):
+    np.savez(repo.path / "data.npz", x=X)
+    repo.model("d")
+    assert repo.verdict(f"signal: {{delay: 20}}, {FOLLOWS}", data=SERIES).status != "pass"
 
 
 def test_a_forecaster(repo):
@@ -151,7 +156,7 @@ def test_a_forecaster(repo):
     verdicts = repo.run()
     assert [name for name, verdict in verdicts.items() if verdict.status != "pass"] == ["units"]
     assert [value(verdicts["units"], "mean_change"), value(verdicts["covers"], "coverage")] == approx([0.1, 0.75], 1e-4)
-    assert "(20 x 3), mean" in printed(verdicts["units"])
+    assert "+ mean " in printed(verdicts["units"])
 
 
 def test_point_clouds_of_unequal_size(repo):

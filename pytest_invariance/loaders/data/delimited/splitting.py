@@ -28,7 +28,7 @@ def split(
     kinds = _kinds(layout, sample, candidates)
     fields = max(len(record.fields) for record in sample)
     frame = _frame(layout, fields, kinds)
-    confirmed = {index: kind for index, kind in kinds.items() if pd.api.types.infer_dtype(frame[index]) == kind}
+    confirmed = {index: kind for index, kind in kinds.items() if _holds(frame[index], kind)}
     if confirmed != kinds:
         frame = _frame(layout, fields, confirmed)
     return _without_empty_rows(layout, frame, {index for index, kind in confirmed.items() if kind != "string"})
@@ -49,6 +49,11 @@ def _kinds(layout: Layout, sample: list[Record], candidates: Collection[int]) ->
     ends = re.escape(f"{layout.delimiter}{layout.quote}").encode()
     leading_zero = re.compile(rb"0(?=\d)(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))
     return words if not numbers or leading_zero.search(layout.content, layout.body().tell()) else words | numbers
+
+
+def _holds(series: pd.Series, kind: str) -> bool:
+    """Integers past 64 bits come as objects."""
+    return bool(pd.api.types.infer_dtype(series) == kind and (kind == "string" or series.dtype != object))
 
 
 def _frame(layout: Layout, fields: int, kinds: Mapping[int, str]) -> pd.DataFrame:
