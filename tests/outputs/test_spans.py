@@ -89,7 +89,8 @@ def test_a_tagger_that_finds_nothing_fails(repo):
 
 def test_spans_move_only_with_their_own_input(repo):
     repo.table(question=["who?"], text=["it was Ann"])
-    both = f"nuisance: [{{prepend: {{text: 'so ', column: question}}}}, {{mention: {{at: start, column: text}}}}], {FOLLOWS}"
+    chain = "[{prepend: {text: 'so ', column: question}}, {mention: {at: start, column: text}}]"
+    both = f"nuisance: {chain}, {FOLLOWS}"
     tagger(repo, "Ann", "d['text']", "'column': 'text'")
     assert repo.verdict(both, MODEL, PAIR).status == "pass"
     tagger(repo, "Ann", "d['text']")
