@@ -1,0 +1,2 @@
+model:
+  huggingface: distilbert/distilbert-base-uncased-finetuned-sst-2-english
