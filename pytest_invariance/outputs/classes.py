@@ -158,7 +158,7 @@ class Scores(OneClass):
         decided = int(self.decide(output[None])[0])
         if focus is None and other is not None and np.abs(output - other).max() > abs(output - other)[decided] + 1e-3:
             focus = int(np.abs(output - other).argmax())
-        text, other_class = (f"{self.classes[index]} {_probability(output[index])}" for index in (decided, focus or 0))
+        text, other_class = (_with_probability(self.classes[index], output[index]) for index in (decided, focus or 0))
         return ShownOutput(text=text if focus in (None, decided) else f"{text} ({other_class})")
 
     def as_outputs(self, labels: Array) -> Array:
@@ -173,8 +173,9 @@ class Scores(OneClass):
         return self.scores(outputs if self._order is None else outputs[:, np.argsort(self._order)])
 
 
-def _probability(value: float) -> str:
-    return f"{value:.2g}" if 0 < value < 0.01 else f"{value:.3f}"
+def _with_probability(name: str, value: float) -> str:
+    figure = f"{value:.2g}" if 0 < value < 0.01 else f"{value:.3f}"
+    return f"class {name}: {figure}" if name.isdecimal() else f"{name} {figure}"
 
 
 def _look_like_probabilities(scores: Array) -> Array:

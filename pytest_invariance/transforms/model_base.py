@@ -8,9 +8,14 @@ from typing import Any, Protocol, Self
 
 from pytest_invariance.batch import Batch
 from pytest_invariance.draws import Draws
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.fields import File
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.transforms.base import Transform
+
+
+class Unvaried(InvarianceError):
+    """A draw left the model as it was. To a search, which tries the ends of a range, that is merely no evidence."""
 
 
 class Declared(Protocol):

@@ -10,7 +10,7 @@ from pytest_invariance.errors import InvarianceError
 from pytest_invariance.fields import NonNegative
 from pytest_invariance.lazy import np, torch
 from pytest_invariance.parameters import Param
-from pytest_invariance.transforms.model_base import ModelTransform, Variable
+from pytest_invariance.transforms.model_base import ModelTransform, Unvaried, Variable
 
 
 def _weights(module: torch.nn.Module, *, recurse: bool = True) -> list[torch.Tensor]:
@@ -37,7 +37,7 @@ class WeightNoise(ModelTransform):
                 changed |= not torch.equal(shaken, weights)
                 weights.copy_(shaken)
             if not changed:
-                raise InvarianceError(
+                raise Unvaried(
                     f"weight_noise {parameters['std']:g} changed no weight, so nothing was checked. It needs a `std` "
                     "above the weights' precision, and a floating-point parameter whose values are not all equal."
                 )

@@ -94,11 +94,11 @@ def outcome_metric(kind: OutputKind) -> tuple[str, str] | None:
 
 
 def just_beyond(result: Result) -> float | str:
-    """A limit that today's model keeps, with the sample's uncertainty as its margin."""
+    """A limit that today's model keeps, with twice the sample's uncertainty as its margin."""
     value = result.value or 0
-    if result.rule == "min":
-        return f"{max(1, math.floor(100 * (value if result.lower is None else result.lower)))}%"
-    return _rounded(1.05 * (value if result.upper is None else result.upper), 2)
+    bound = result.lower if result.rule == "min" else result.upper
+    beyond = value if bound is None else value + 2 * (bound - value)
+    return f"{max(1, math.floor(100 * beyond))}%" if result.rule == "min" else _rounded(1.05 * beyond, 2)
 
 
 def slice_columns(data: Dataset) -> list[str]:
