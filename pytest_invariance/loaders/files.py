@@ -10,7 +10,7 @@ from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.fields import File
 from pytest_invariance.files import digest_of, stand_in, why_absent
 
-__all__ = ["digest_of", "existing", "stand_in", "text_of"]
+__all__ = ["digest_of", "existing", "text_of"]
 
 
 def existing(file: File) -> Path:

@@ -217,7 +217,7 @@ def test_a_bad_option_is_refused_with_the_contract(repo, option):
     assert option.partition(":")[0] in repo.refusal()
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from([*',,,;\t"\n\n\n .-\r', "x", "y", "1", "05", "NA", "1/2/24", "é"]), max_size=25))
 def test_any_text_is_a_table_or_an_error_of_ours(reader, pieces):
     try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pickle
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pytest_invariance.loaders.data.base import FileFormat, readable_as
 from pytest_invariance.loaders.data.in_memory import columns_of_arrays, named_parts
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.loaders.data.usage import Usage
+from pytest_invariance.loaders.models.torch_files import torch_is_safe
 
 _PICKLED = (
     "holds Python objects, and loading those can run code. Save plain arrays in a mapping, "
@@ -28,16 +30,17 @@ class NumpyFile(FileFormat):
 
     def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]:
         with readable_as("NumPy arrays"), path.open("rb") as file:
-            content = _plain("it", lambda: np.load(file, allow_pickle=False))
+            content = _plain("it", partial(np.load, file, allow_pickle=False))
             if isinstance(content, np.ndarray):
                 fields = content.dtype.names
                 arrays = {name: content[name] for name in fields} if fields else named_parts([content], spec)
             else:
-                arrays = {name: _plain(name, lambda: content[name], usage.reads(name)) for name in content}  # noqa: B023
+                arrays = {name: _plain(name, partial(content.get, name), needed=usage.reads(name)) for name in content}
         return columns_of_arrays(arrays, usage)
 
 
-def _plain(what: str, load: Any, needed: bool = True) -> Any:
+def _plain(what: str, load: Callable[[], Any], *, needed: bool = True) -> Any:
+    """What `load` gives, unless it is pickled."""
     try:
         return load()
     except ValueError as error:
@@ -53,7 +56,7 @@ class TorchFile(FileFormat):
     endings = (".pt", ".pth")
 
     def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]:
-        if torch.torch_version.__version__ < (2, 10):  # type: ignore[operator]
+        if not torch_is_safe():
             raise InvarianceError(
                 "torch before 2.10 cannot load it without the risk of running code. Upgrade torch, or save the data as "
                 ".safetensors or .npz."

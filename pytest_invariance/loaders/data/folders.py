@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def _labels(files: list[str]) -> Column | None:
         return None
     if loose:
         raise InvarianceError(f"{cell(loose[0])} lies outside the class folders, so it has no label. Move it.")
-    names = [file.partition("/")[0] for file in files]
+    names = [unicodedata.normalize("NFC", file.partition("/")[0]) for file in files]
     numbered = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in set(names))
     return column_of([int(name) for name in names] if numbered else names)
 

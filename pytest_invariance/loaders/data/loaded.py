@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from pytest_invariance.columns import Column, objects
+from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, listed, located
 from pytest_invariance.lazy import is_tensor, np, pd
 from pytest_invariance.loaders.data.base import DataFormat, Table
@@ -105,8 +105,10 @@ def _columns_of_hugging_face(data: Any, spec: DataSpec) -> dict[str, Column]:
     columns = columns_of_arrow(data.with_format("arrow")[:])
     for name, feature in data.features.items():
         if _is(feature, "datasets", "ClassLabel"):
-            codes = np.nan_to_num(columns[name], nan=-1).astype(int)
+            codes = np.nan_to_num(columns[name], nan=-1).astype(int)  # -1 is a test split's hidden label
             by_index = name == spec.label and spec.label_map and not spec.label_map.keys() & set(feature.names)
-            names = range(len(feature.names)) if by_index else feature.names
-            columns[name] = column_of(objects([*names, None])[codes].tolist())
+            if by_index or len(set(feature.names)) < len(feature.names):
+                columns[name] = column_of([None if code < 0 else code for code in codes.tolist()])
+            else:
+                columns[name] = pd.Categorical.from_codes(codes, feature.names, ordered=True)
     return columns

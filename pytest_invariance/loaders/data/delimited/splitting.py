@@ -47,7 +47,7 @@ def _kinds(layout: Layout, sample: list[Record], candidates: Collection[int]) ->
         elif _SURELY_A_WORD.search(lines):
             words[index] = "string"
     ends = re.escape(f"{layout.delimiter}{layout.quote}").encode()
-    leading_zero = re.compile(rb"0(?=\d)(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))
+    leading_zero = re.compile(rb"0(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))
     return words if not numbers or leading_zero.search(layout.content, layout.body().tell()) else words | numbers
 
 
