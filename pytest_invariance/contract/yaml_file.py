@@ -55,6 +55,9 @@ def parse_yaml(content: bytes, file: Path) -> Any:
     try:
         root = _Composer(content, file).get_single_node()
     except yaml.MarkedYAMLError as error:
+        if (pasted := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            place = Place(file, content[:pasted].count(b"\n") + 1)
+            raise ContractError("this is not valid YAML, and has a no-break space. Type a plain one.", place) from None
         raise _syntax_error(error, file) from None
     except (yaml.reader.ReaderError, ValueError, OverflowError) as error:
         line = content[: getattr(error, "position", 0)].count(b"\n") + 1

@@ -61,19 +61,21 @@ def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[An
             met &= matching(column, cells) == wanted
     for end, compare in [(condition.min, "ge"), (condition.max, "le")]:
         if end is not None:
-            ordered = pd.Series(column if column.dtype.kind == "M" or isinstance(end, str) else numbers_in(column))
-            met &= getattr(ordered, compare)(_end(end, ordered)).to_numpy(bool, na_value=False)
+            ordered = pd.Series(_ordered(column, end))
+            met &= getattr(ordered, compare)(as_cell(end, ordered.array)).to_numpy(bool, na_value=False)
     return met if condition.missing is None else met & (is_missing(column) == condition.missing)
 
 
-def _end(end: Any, column: pd.Series) -> Any:
+def _ordered(column: Column, end: Any) -> Column:
     """Text is ordered only where it is ISO dates, as "9" would be above "10"."""
-    if isinstance(end, str) and column.dtype.kind not in "iufbM":
-        dates = pd.concat([column.dropna().astype(str), pd.Series([end])]).str.match(r"\d{4}-\d\d")
-        if not dates.all():
-            raise InvarianceError("min and max need numbers, or dates as YYYY-MM-DD. For text, list the values.")
-        return end
-    return as_cell(end, column.array)
+    if column.dtype.kind == "M":
+        return column
+    if not isinstance(end, str) or column.dtype.kind in "iufb":
+        return numbers_in(column)
+    moments = pd.to_datetime(pd.Series(column).astype(object), format="ISO8601", errors="coerce", utc=True)
+    if (moments.isna() & ~is_missing(column)).any():
+        raise InvarianceError("min and max need numbers, or dates as YYYY-MM-DD. For text, list the values.")
+    return moments.array
 
 
 def partitions(slicings: Sequence[Slicing], rows: Array, data: Dataset, aliases: Aliases) -> list[Partition]:

@@ -60,8 +60,20 @@ class OneClass(OutputKind):
             return np.asarray(labels.argmax(axis=1))
         if labels.shape[1:] not in ((), (1,)) or not all(map(pd.api.types.is_scalar, labels.ravel()[:100])):
             raise InvarianceError("a label holds several values. Give one class a row, or set model.multilabel.")
+        if (numbered := self._of_class_label(labels)) is not None:
+            return numbered
         way_out = "Name the classes in model.classes, or map each label to a class in data.label_map."
         return class_indices(labels.ravel(), self.classes, "label", way_out, named=self.options.mapped_labels)
+
+    def _of_class_label(self, labels: Column) -> Array | None:
+        """A Hugging Face `ClassLabel` has names and indices: the names win, unless the model knows none of them."""
+        if not getattr(labels, "ordered", False) or labels.categories.dtype.kind in "iuf":
+            return None
+        known = {name.casefold(): index for index, name in enumerate(self.classes)}
+        found = [known.get(name_of(name).casefold()) for name in labels.categories]
+        if found == [None] * len(self.classes):
+            return np.asarray(labels.codes, np.intp)
+        return None if None in found or len(known) < len(self.classes) else np.asarray(np.array(found)[labels.codes])
 
     def show_label(self, label: Any) -> str:
         return self.classes[int(label)]

@@ -84,6 +84,7 @@ def test_a_faulty_check_is_refused_at_its_line(repo, check, words):
         ("predict: m:p, output: values", LABELLED, "seed: !!python/object:os.system x", 5, "not allowed"),
         ("predict: m:p, output: values", LABELLED, "slices:\n\t- x", 6, "tabs"),
         ("predict: m:p, output: values", LABELLED, "slices:\n  - age: >5", 6, "{min: 5}"),
+        ("predict: m:p, output: values", LABELLED, "slices:\xa0\n  - a: 1\nseed: 1", 5, "no-break space"),
         ("predict: m:p, output: values", LABELLED, "---\nseed: 1", 5, "not valid YAML"),
     ],
 )

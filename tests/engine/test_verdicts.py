@@ -65,6 +65,11 @@ def test_slices_by_value_combination_filter_and_missing_cell(repo):
     }
 
 
+def test_dates_are_compared_as_moments(repo):
+    fragile(repo, [0, 0, 0], seen=["2024-01-05T09:00", "2024-01-05T10:30:00", "2024-01-05T12:00"])
+    assert repo.verdict(f"{PUSH}, max: {{flip_rate: 0}}, where: {{seen: {{max: 2024-01-05 10:30}}}}", SCORES).rows == 2
+
+
 def test_slices_and_filters_read_the_original_row(repo):
     repo.table(x=[0, 1, 2], y=[0, 1, 1])
     repo.model("d.x / 2")
