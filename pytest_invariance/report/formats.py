@@ -9,11 +9,11 @@ from pytest_invariance.report.destinations import writing
 from pytest_invariance.report.html import as_html
 from pytest_invariance.report.markdown import as_markdown
 from pytest_invariance.results.files import write_whole
-from pytest_invariance.results.report import Report
+from pytest_invariance.results.report import Report, json_of
 
 
 def as_json(report: Report) -> str:
-    return report.model_dump_json(indent=1) + "\n"
+    return json_of(report, indent=1) + "\n"
 
 
 RENDERERS: dict[str, Callable[[Report], str]] = {"json": as_json, "html": as_html, "markdown": as_markdown}

@@ -80,7 +80,8 @@ class Chart:
     dots: list[Dot] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.x, self.y = self.x.onto(_LEFT, self.width - _RIGHT), self.y.onto(self.height - _BOTTOM, _TOP)
+        floor = self.height - (_BOTTOM if self.x_ticks else _TOP)
+        self.x, self.y = self.x.onto(_LEFT, self.width - _RIGHT), self.y.onto(floor, _TOP)
 
     def add_line(self, style: str, points: Iterable[tuple[float, float | None]]) -> None:
         """A missing value leaves a gap."""

@@ -17,7 +17,7 @@ _MEDIA = re.compile(r"data:(image/(png|jpeg|webp|gif)|audio/(wav|x-wav|flac|ogg|
 _MEDIA_BYTES = 12_000_000
 _MOST_INPUTS = 24
 _FEWEST_WORDS_TO_DIFF = 5
-_MOST_CHANNELS = 3
+_MOST_CHANNELS = 4
 _MOST_STEPS = 600
 
 
@@ -109,7 +109,7 @@ def _series_charts(change: InputChange) -> Iterator[Chart]:
         y = Scale.around(value for values in lines.values() for value in values)
         which = f", channel {index}" if before[1:] else ""
         description = f"{change.column}{which}{': before (dashed) and after' if after[index:] else ''}"
-        chart = Chart(description, x, y, "", [], y.ticks(), height=150)
+        chart = Chart(description, x, y, "", [], y.ticks(), height=120)
         for style, values in lines.items():
             chart.add_line(style, enumerate(values))
         yield chart

@@ -66,6 +66,12 @@ def name_of_check(check_id: str) -> str:
     return check_id.partition("::")[2] or check_id
 
 
+def json_of(record: Record, indent: int | None = None) -> str:
+    """Half an emoji, or a byte of a file's name that is not UTF-8, becomes a question mark."""
+    text = json.dumps(record.model_dump(mode="json"), ensure_ascii=False, indent=indent)
+    return text.encode(errors="replace").decode()
+
+
 def read_report(path: Path) -> Report:
     name, way_out = shown_path(path), "Give a file that `pytest --invariance-json` wrote."
     try:

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from pytest_invariance.cli.main import main
-from pytest_invariance.results.report import read_report
+from pytest_invariance.report.formats import write_report
+from pytest_invariance.results.report import Report, read_report
+from pytest_invariance.results.verdict import Verdict
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
 
@@ -146,6 +148,11 @@ def holds(whole, part):
 def test_a_format_1_report_opens_whole():
     """The file stands for the reports that users have kept. Never regenerate it."""
     assert holds(read_report(FORMAT_1).model_dump(mode="json"), json.loads(FORMAT_1.read_bytes()))
+
+
+def test_half_an_emoji_does_not_lose_the_report(tmp_path):
+    write_report(Report(checks=[Verdict(id="a", status="error", error="é \ud83d")]), "json", tmp_path / "r.json")
+    assert read_report(tmp_path / "r.json").checks[0].error == "é ?"
 
 
 def test_fields_from_a_later_release_are_passed_over(merge):
