@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
-from pytest_invariance.batch import Batch
 from pytest_invariance.columns import from_series, objects
 from pytest_invariance.contract.steps import written_transforms
 from pytest_invariance.engine.search import drawing
@@ -48,13 +48,16 @@ def transform_strategy(
         raise InvarianceError(f"{chain} varies the model, and gives no new input. Put it in a contract.")
     dataset = load_data(spec, (), Path.cwd(), [_OneRow(value)], registry.inputs)
     space, batch = Space(chain.bound(dataset), dataset), dataset.batch(np.arange(1))
+    settings = drawing.settings(space)
 
-    def applied(case: Case) -> Batch:
-        return space.edit(batch, [case]).after
+    @st.composite
+    def transformed(draw: st.DrawFn) -> Any:
+        case = drawing.completed(draw, space, batch, Case(0, settings=draw(settings), key=draw(drawing.keys())))
+        edit = space.edit(batch, [case])
+        assume(edit.counted()[0])
+        return edit.after.row(0)
 
-    drawn = st.tuples(drawing.keys(), drawing.settings(space))
-    edited = drawn.flatmap(lambda pair: drawing.completed(space, batch, Case(0, *pair))).map(applied)
-    return edited.filter(lambda after: after.differs_from(batch)[0]).map(lambda after: after.row(0))
+    return transformed()
 
 
 class _OneRow(DataFormat):

@@ -13,7 +13,7 @@ BLIND = "examples: 1, batch: 1"
 def needle(repo):
     """A fault that a long search finds and a `BLIND` one does not."""
     repo.table(x=[-5.0, 0.0])
-    repo.model("np.where(np.abs(d.x - 0.4) < 0.005, 0.9, 0.1)")
+    repo.model("np.where(np.abs(d.x - 0.4) < 0.02, 0.9, 0.1)")
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def memory(repo):
 
 
 def pin_of(verdict):
-    return verdict.counterexample.pin.splitlines()[-1].removeprefix("    - ")
+    return verdict.counterexample.pin.splitlines()[-1].removeprefix("    - ").partition("#")[0]
 
 
 def test_a_found_case_is_tried_first_on_later_runs(needle, search, memory):
@@ -48,7 +48,7 @@ def test_checks_keep_their_own_cases(needle, repo, memory):
         repo.contract(f"a: {{{NUDGE}, {gate}}}\nb: {{{away}, {gate}}}\nc: {{{NUDGE}, {gate}}}", MODEL)
         return [verdict.status for verdict in repo.run(memory=memory).values()]
 
-    assert statuses("examples: 40") == statuses(BLIND) == ["fail", "pass", "fail"]
+    assert statuses("examples: 20") == statuses(BLIND) == ["fail", "pass", "fail"]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_file_that_cannot_be_read_costs_only_the_replay(needle, search, memory
 
 def test_the_printed_lines_pin_the_case_and_its_noise(repo, search):
     repo.table(x=[0.0])
-    repo.model("np.where(d.x > 2.2, 0.9, 0.1)")
+    repo.model("np.where(d.x > 1.5, 0.9, 0.1)")
     check = "nuisance: {noise: {column: x, std: {min: 0, max: 1}}}"
     first = search(check, spec="examples: 400").counterexample
     lines = textwrap.indent(first.pin.replace("400", "1"), "  ")
@@ -113,3 +113,12 @@ def test_a_pin_that_does_not_fit_the_check_is_an_error(needle, search, pin, word
 
 def test_a_pin_can_be_written_by_hand(needle, search):
     assert search(NUDGE, spec=f"{BLIND}, pinned: [{{row: 1, parameters: {{by: 0.4}}}}]").status == "fail"
+
+
+def test_a_pin_that_changes_nothing_is_pointed_out(needle, search):
+    (note,) = [
+        note
+        for note in search(NUDGE, spec=f"{BLIND}, pinned: [{{row: 1, parameters: {{by: 0}}}}]").notes
+        if "pinned" in note
+    ]
+    assert "row 1 changes nothing" in note

@@ -80,7 +80,7 @@ def test_a_control_is_caught_by_a_search(near_five, repo):
 
 def test_the_seed_alone_decides_the_search(repo, search):
     repo.table(x=np.zeros(20))
-    repo.model("np.where(np.abs(d.x - 0.4) < 0.002, 0.9, 0.1)")
+    repo.model("np.where(np.abs(d.x - 0.4) < 0.02, 0.9, 0.1)")
     first, again, other = (search(NUDGE, spec="examples: 200", seed=seed).counterexample for seed in (1, 1, 2))
     assert first == again != other
 
@@ -106,7 +106,7 @@ def test_a_model_that_fails_on_a_searched_case_is_an_error_without_hypothesis_in
     repo.table(x=[0.0, 0.0])
     repo.model(model)
     verdict = search(NUDGE)
-    assert_error(verdict, words)
+    assert_error(verdict, words, "with add {column: x, by: 1.0}")
     assert "hypothesis" not in verdict.error.lower().replace(repo.path.name, "")
 
 

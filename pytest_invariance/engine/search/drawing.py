@@ -17,9 +17,9 @@ def settings(space: Space) -> st.SearchStrategy[tuple[float, ...]]:
     return st.tuples(*(st.integers(-axis.below, axis.above).map(axis.setting) for axis in space.axes))
 
 
-@st.composite
 def completed(draw: st.DrawFn, space: Space, batch: Batch, case: Case) -> Case:
     """The case with an input from each `strategy` step. `batch` holds its one row."""
+    case = case._replace(inputs=())
     for position, step in space.strategies.items():
         to_come = frozenset(range(position, len(space.chain.steps)))
         so_far = space.edit(batch, [case._replace(dropped=case.dropped | to_come)]).after if position else batch

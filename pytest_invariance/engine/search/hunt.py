@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -73,7 +74,8 @@ def _cases_of(trials: Trials, entries: Ledger) -> list[Case]:
 
 class _Search:
     def __init__(self, sweep: Sweep, spec: SearchSpec, tested: bool) -> None:
-        from pytest_invariance.engine.search.searchers import ParameterSearcher, StrategySearcher
+        from pytest_invariance.engine.search.own_strategy import StrategySearcher
+        from pytest_invariance.engine.search.searchers import ParameterSearcher
 
         self.sweep, self.plan, self.spec, self.tested = sweep, sweep.plan, spec, tested
         self.trials = Trials(sweep.experiment, searched_breach(sweep.experiment))
@@ -85,17 +87,22 @@ class _Search:
         self.searcher = searcher(self.trials, spec, RowOrder(self.trials, sweep.ledger, rng), rng)
 
     def hunt(self) -> Hunt:
-        counterexample = self._counterexample()
+        pinned = self.searcher.run(self.pinned)
+        counterexample = self._counterexample(pinned)
         rows = self._rows_judged()
         results = list(self._results(int(counterexample is not None), rows))
-        notes = []
+        notes = [
+            f"The case pinned for row {outcome.case.row} changes nothing that can be judged. Mend it, or remove it."
+            for outcome in pinned
+            if outcome.grade == Grade.NO_EVIDENCE
+        ]
         if counterexample and not results:
             notes.append("The search found a counterexample. To fail on it, add `max: {counterexamples: 0}`.")
         return Hunt(counterexample, results, notes, self.trials.moved)
 
-    def _counterexample(self) -> Counterexample | None:
+    def _counterexample(self, pinned: list[Outcome]) -> Counterexample | None:
         unconfirmed: list[int] = []
-        for origin, outcomes in self._attempts():
+        for origin, outcomes in itertools.chain([(_PINNED, pinned)], self._attempts()):
             breaking = sorted((outcome for outcome in outcomes if outcome.breaks), key=lambda outcome: -outcome.grade)
             for start in breaking[:_MOST_CANDIDATES]:
                 roam = origin not in (_PINNED, _REMEMBERED)
@@ -113,7 +120,6 @@ class _Search:
 
     def _attempts(self) -> Iterator[tuple[str, list[Outcome]]]:
         """Lazy, so that nothing more is tried once a counterexample stands."""
-        yield _PINNED, self.searcher.run(self.pinned)
         yield _REMEMBERED, self.searcher.run(self.memory.cases())
         yield _SWEPT, self.searcher.run(_cases_of(self.trials, self._faults()))
         yield _SWEPT, self.searcher.run(_cases_of(self.trials, self._leads()))
@@ -137,8 +143,11 @@ class _Search:
 
     def _reported(self, finding: Finding, origin: str) -> Counterexample:
         self.memory.add([finding.within_claim, finding.first])
-        pin = None if origin == _PINNED else pin_lines(self.trials.space, self.spec, finding.within_claim)
-        return counterexample_of(self.trials, finding, origin, pin if self.tested else None)
+        pin = None
+        if self.tested and origin != _PINNED:
+            remark = "  # the whole chain, before shrinking" if finding.case.dropped else ""
+            pin = pin_lines(self.trials.space, self.spec, finding.within_claim) + remark
+        return counterexample_of(self.trials, finding, origin, pin)
 
     def _rows_judged(self) -> int:
         """Where there was no sweep, the search's counts stand in for its own, and its guards judge them."""

@@ -1,10 +1,10 @@
-"""The two ways to search: over a chain's declared parameters, and over the user's own strategy."""
+"""What a searcher does, and the one that searches a chain's declared parameters."""
 
 from __future__ import annotations
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 import hypothesis
@@ -14,21 +14,15 @@ from hypothesis import strategies as st
 from pytest_invariance.contract.search import SearchSpec
 from pytest_invariance.engine.search import drawing
 from pytest_invariance.engine.search.breach import Grade
-from pytest_invariance.engine.search.isolation import Stop, explore
+from pytest_invariance.engine.search.isolation import explore
 from pytest_invariance.engine.search.rows import RowOrder, early
-from pytest_invariance.engine.search.shrink import Shrinker, Trail, droppable
+from pytest_invariance.engine.search.shrink import Shrinker, Trail
 from pytest_invariance.engine.search.space import KEYS, Case
 from pytest_invariance.engine.search.trials import Outcome, Trials
-from pytest_invariance.errors import listed, located
 from pytest_invariance.lazy import np
-from pytest_invariance.usercode import guarded
 
 _LEADS = 8
 _SPREADS = (0.003, 0.4)
-_DRAWS_A_KEY = 12
-"""Pins depend on it: a key stands for this many inputs."""
-_IDLE_RUNS_AN_EXAMPLE = 10
-_MOST_SHRINK_ROWS = 500
 
 
 class Searcher(ABC):
@@ -106,57 +100,3 @@ class ParameterSearcher(Searcher):
 
     def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
         return Shrinker(self.trials, thorough=True).shrunk(start, self.rows.rows if roam else None)
-
-
-class StrategySearcher(Searcher):
-    """A row and a key stand for a short run of Hypothesis, so a saved case holds no input and obeys today's strategy."""
-
-    def run(self, cases: Sequence[Case]) -> list[Outcome]:
-        return [self._worst_of(case) for case in cases]
-
-    def _worst_of(self, start: Case) -> Outcome:
-        drawn: list[Case] = []
-        self._draw(start, drawn.append)
-        return max(self.trials.run(drawn), key=attrgetter("grade"), default=Outcome(start))
-
-    def _draw(self, start: Case, visit: Callable[[Case], object], *phases: Phase) -> None:
-        batch = self.space.data.batch(np.array([start.row]), self.trials.experiment.device)
-        cases = drawing.settings(self.space).flatmap(
-            lambda settings: drawing.completed(self.space, batch, start._replace(settings=settings, inputs=()))
-        )
-        functions = [step.function for step in self.space.strategies.values()]
-        with located(functions[0].place), guarded(f"drawing from {listed(functions)}, on row {start.row},"):
-            explore(cases, visit, start.key, _DRAWS_A_KEY, *phases)
-
-    def search(self) -> list[Outcome]:
-        examples = 0
-        for turn in range(self.spec.examples * _IDLE_RUNS_AN_EXAMPLE):
-            outcome = self._worst_of(Case(self.rows.likely() if turn % 3 == 2 else self.rows.in_turn(), self._key()))
-            examples += outcome.grade != Grade.NO_EVIDENCE
-            if outcome.breaks or examples == self.spec.examples:
-                return [outcome] * outcome.breaks
-        return []
-
-    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
-        trail = [start, *self._smaller(start.case, start.grade)]
-        for position in reversed(range(len(self.space.chain.steps))):
-            case = trail[-1].case
-            if droppable(self.trials, case, position):
-                trail += self._smaller(case._replace(dropped=case.dropped | {position}), start.grade)
-        return trail
-
-    def _smaller(self, start: Case, grade: Grade) -> Trail:
-        """Repeats the run, whose outcomes are known, and lets Hypothesis shrink the input that broke the check."""
-        trail: Trail = []
-        most = self.trials.sent + _MOST_SHRINK_ROWS
-
-        def breaks(case: Case) -> bool:
-            if self.trials.sent >= most:
-                raise Stop
-            (outcome,) = self.trials.run([case])
-            if outcome.grade >= grade:
-                trail.append(outcome)
-            return outcome.grade >= grade
-
-        self._draw(start, breaks, Phase.shrink)
-        return trail

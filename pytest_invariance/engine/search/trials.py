@@ -12,9 +12,11 @@ from pytest_invariance.columns import python_value
 from pytest_invariance.engine.experiment import Experiment, Trial
 from pytest_invariance.engine.search.breach import Breach, Grade
 from pytest_invariance.engine.search.space import Case, Space
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import np
 from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.transforms.model_base import Unvaried
 
 
 class Outcome(NamedTuple):
@@ -85,7 +87,14 @@ class Trials:
         self.cut_off += cut_off
         if not len(counted):
             return outcomes
-        trial = self.experiment.run(edit.take(counted))
+        try:
+            trial = self.experiment.run(edit.take(counted))
+        except Unvaried:
+            return outcomes
+        except InvarianceError as error:
+            if case := next((cases[at] for at in counted if self._fails(edit.take(np.array([at])))), None):
+                error.message += f"\nThe search met it on row {case.row}, with {self.space.fixed(case)}."
+            raise
         for at, grade, *pressure in zip(counted, self.breach.grades(trial), *self.breach.pressure(trial), strict=True):
             outcomes[at] = Outcome(cases[at], Grade(int(grade)), *map(float, pressure))
         self.sent += len(counted)
@@ -93,6 +102,13 @@ class Trials:
         self.moved |= bool(trial.moved.any())
         self.found_something |= not all(seen.kind.empty(seen.outputs).all() for seen in (trial.before, trial.after))
         return outcomes
+
+    def _fails(self, edit: Edit) -> bool:
+        try:
+            self.experiment.run(edit)
+        except InvarianceError:
+            return True
+        return False
 
     def confirmed(self, case: Case) -> Trial | None:
         """The case alone, on a model that remembers no output, if it breaks the check again."""
