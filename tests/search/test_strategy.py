@@ -1,6 +1,9 @@
 import hypothesis
+import numpy as np
 import pytest
 from workspace import assert_error, result
+
+from pytest_invariance.loaders.models.base import Model
 
 TEXT = "path: data.csv, input: text, type: text"
 OWN = "nuisance: {strategy: edits:edit}"
@@ -85,9 +88,15 @@ def test_the_users_settings_neither_steer_the_search_nor_change(edit, search):
 
 
 def test_neither_ci_nor_other_modules_change_the_result_and_no_folder_is_left(edit, repo, search):
-    edit("st.text(min_size=1).map(lambda tail: x + tail)")
-    repo.model("[0.1 if len(text) > 24 or 'quokka' in text else 0.9 for text in d]")
+    edit("st.text('akoqu', min_size=1).map(lambda tail: x + tail)")
+    repo.model("[0.1 if len(text) > 17 or 'quokka' in text else 0.9 for text in d]")
     here = search(OWN, data=TEXT, spec="examples: 50").counterexample
     run = repo.pytest("-p", "no:cacheprovider", "-W", "error", "--hypothesis-seed=5", env={"CI": "true"})
     assert run.checks["it"]["counterexample"] == here.model_dump(mode="json"), run.out
     assert not (repo.path / ".hypothesis").exists()
+
+
+def test_an_edit_that_truncation_cuts_off_is_no_evidence(edit, repo, search, monkeypatch):
+    edit(TAILS)
+    monkeypatch.setattr(Model, "cut_off", lambda self, before, after: np.ones(len(before), bool))
+    assert_error(search(OWN, data=TEXT, spec="examples: 1"), "truncation")

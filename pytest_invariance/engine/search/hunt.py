@@ -80,14 +80,13 @@ class _Search:
         self.sweep, self.plan, self.spec, self.tested = sweep, sweep.plan, spec, tested
         self.trials = Trials(sweep.experiment, searched_breach(sweep.experiment))
         space, bench = self.trials.space, self.plan.bench
-        self.pinned = pinned_cases(self.plan, space, spec)
         self.memory = Memory(self.plan, space, bench.settings.memory if tested else None)
         rng = np.random.default_rng(key_of(bench.seed, self.plan.check.family, "search"))
         searcher = StrategySearcher if space.strategies else ParameterSearcher
         self.searcher = searcher(self.trials, spec, RowOrder(self.trials, sweep.ledger, rng), rng)
 
     def hunt(self) -> Hunt:
-        pinned = self.searcher.run(self.pinned)
+        pinned = self.searcher.run(pinned_cases(self.plan, self.trials.space, self.spec))
         counterexample = self._counterexample(pinned)
         rows = self._rows_judged()
         results = list(self._results(int(counterexample is not None), rows))

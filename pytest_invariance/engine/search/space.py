@@ -10,6 +10,7 @@ from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import python_value
 from pytest_invariance.draws import Draws
 from pytest_invariance.engine.search.axes import Axis, Choice, Span
+from pytest_invariance.errors import is_redacting
 from pytest_invariance.lazy import np
 from pytest_invariance.parameters import Fixed, OneOf, Range
 from pytest_invariance.transforms.chain import Chain, Edit
@@ -53,6 +54,8 @@ class Space:
 
     def axes_for(self, row: int) -> list[Axis]:
         """A parameter that is named after a column replaces its cell, so the row's own value is no change."""
+        if is_redacting():  # a setting shrunk toward a cell would give the cell away
+            return self.axes
         axes = list(self.axes)
         for index, (step, name, declared) in enumerate(self.varied):
             own = python_value(self.data.columns[name][row]) if name in self.chain.steps[step].columns_named() else None
