@@ -25,7 +25,7 @@ def _filtered(unit: torch.Tensor, kernels: Array) -> torch.Tensor:
     padded = torch.nn.functional.pad(unit, [wide // 2, wide // 2, tall // 2, tall // 2], mode="replicate")
     total = torch.zeros_like(unit)
     for y, x in np.argwhere(kernels.any(axis=0)).tolist():
-        total += padded[:, :, y : y + height, x : x + width] * each_image(kernels[:, y, x], unit)
+        total.addcmul_(padded[:, :, y : y + height, x : x + width], each_image(kernels[:, y, x], unit))
     return total
 
 
