@@ -35,11 +35,11 @@ class SeriesInput(ArrayInput):
         last = self.options.channels == "last" if self.options.channels else self.channels_seem_last
         steps_last = np.moveaxis(value, 0, -1) if last else value
         channels = steps_last.reshape(-1, steps_last.shape[-1]).real.astype(float)
-        if value.size > 8:  # the first numbers alone would not show an edit of another channel, or of later steps
+        if value.size > 8:  # the first numbers would not show an edit of another channel, or of later steps
             known = np.isfinite(channels)
             means = np.where(known, channels, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
             gaps = f", {(~known).sum():,} missing" if not known.all() else ""
-            text = f"mean {first_of(means)}{gaps}: {text}"
+            text = f"mean {first_of(means)}{gaps} ({' x '.join(map(str, value.shape))})"
         return ShownInput(text=text, series=[*map(_thinned, channels[:_PLOTTED_CHANNELS])] if pictures else None)
 
 

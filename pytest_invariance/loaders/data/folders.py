@@ -35,8 +35,8 @@ class ClassFolders(DataFormat):
             if not spec.type:
                 raise InvarianceError("it is a folder. Say what its files are in data.type, such as image or audio.")
             files = sorted(_files(root, root, spec.type), key=_natural_order)
-            name, columns = spec.input or "input", {"file": objects(files)}
-            columns[name] = _inputs(root, files, spec.type)
+            name = spec.input or "input"
+            columns: dict[str, Column] = {"file": objects(files), name: _inputs(root, files, spec.type)}
             labels = _labels(files)
         label = None if labels is None else spec.label or "label"
         if label:

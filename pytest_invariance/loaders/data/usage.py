@@ -18,7 +18,7 @@ class Usage:
     def __init__(self, spec: DataSpec, named: Collection[str]) -> None:
         self.named = {folded(name) for name in named}
         self._label = spec.label and folded(spec.label)
-        declared = spec.inputs or ({spec.input: spec.single_type} if spec.input else {})
+        declared = spec.inputs or ({spec.input: spec.single_type} if spec.input and spec.single_type else {})
         self._declared = {folded(name): type_name for name, type_name in declared.items()}
         self._implied = None if declared else spec.single_type or "table"
 

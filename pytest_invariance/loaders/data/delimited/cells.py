@@ -198,7 +198,8 @@ class Cells:
         fitting[self._filled] = moments.notna()
         if not (self.declared or self._mostly(fitting)):
             return self.as_text()
-        self._require(fitting, f"a date like {format_}", "For another spelling, set data.csv.date_format. ")
+        spelling = "YYYY-MM-DD" if format_ == dates.ISO else format_
+        self._require(fitting, f"a date like {spelling}", "For another spelling, set data.csv.date_format. ")
         for rival, others in readings.items():
             if others.notna().all() and not others.equals(moments):
                 fitting[self._filled] = others != moments

@@ -86,10 +86,12 @@ class _Reading(NamedTuple):
 
     @property
     def merit(self) -> tuple[float, ...]:
+        """Known names count most. Then comes a believable header that the rows fit, and only then a finer split."""
         width = self.header.extent
         fit = statistics.fmean([row.extent <= width <= len(row.fields) for row in self.rows] or [1])
+        believable = not self.titles or (bool(self.rows) and not any(self.header.numbers))
         fields = min(len(self.header.fields), width + 1)
-        return self.known, not (self.titles and any(self.header.numbers)), fit >= 0.5 or len(self.rows) < 3, fields, fit
+        return self.known, believable, fit >= 0.5 or len(self.rows) < 3, fields, fit
 
 
 def find_layout(content: bytes, options: CsvOptions, named: Collection[str], *, tabs: bool) -> Layout:

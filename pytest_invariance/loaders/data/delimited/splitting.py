@@ -15,7 +15,7 @@ from pytest_invariance.loaders.data.delimited import faults
 from pytest_invariance.loaders.data.delimited.layout import Layout, Record
 
 _INTEGERS = re.compile(r"(?:-?\d+\n)+", re.ASCII)
-_FLOATS = re.compile(r"(?:(?:-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)?\n)+", re.ASCII)
+_FLOATS = re.compile(r"(?:(?:-?\d+(?:\.\d+)?(?:e[-+]?\d\d?)?)?\n)+", re.ASCII)
 _SURELY_A_POINT = re.compile(r"\.(?!\d{3}\n)|^-?0\.", re.MULTILINE)
 _SURELY_A_WORD = re.compile(r"^(?!true$|false$|inf$)[a-z]", re.MULTILINE | re.IGNORECASE)
 _SPARE_COLUMNS = 8
