@@ -19,7 +19,8 @@ FLAGS = [
 ]
 MEASURE = """
 const frame = document.querySelector("iframe"), page = frame.contentDocument;
-const all = selector => [...page.querySelectorAll(selector)], style = element => frame.contentWindow.getComputedStyle(element);
+const all = selector => [...page.querySelectorAll(selector)];
+const style = element => frame.contentWindow.getComputedStyle(element);
 all("details").forEach(details => details.open = true);
 const backdrop = e => style(e).backgroundColor.endsWith(", 0)") ? backdrop(e.parentElement) : style(e).backgroundColor;
 const texts = all("body *").filter(e => !e.closest("svg") && e.firstChild?.nodeValue?.trim());
