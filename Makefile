@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint benchmark
 
 install: $(VENV)/installed
 
@@ -22,3 +22,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Giskard pins old libraries, so it gets an environment of its own.
+.venv-giskard/installed:
+	$(PYTHON) -m venv .venv-giskard
+	.venv-giskard/bin/python -m pip install --quiet torch==2.13.0 giskard==2.19.2 importlib_metadata 'transformers<5'
+	touch $@
+
+benchmark: install .venv-giskard/installed
+	$(BIN)/python tests/benchmarks/speed.py .venv-giskard/bin/python $(SECTIONS)

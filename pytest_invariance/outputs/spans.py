@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_invariance.batch import Batch
 from pytest_invariance.columns import objects, python_value, untensored
-from pytest_invariance.errors import InvarianceError, cell, listed, plural, quoted, shortened, unknown
+from pytest_invariance.errors import InvarianceError, cell, listed, plural, shortened, unknown
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.outputs.base import Followed, OutputKind
@@ -140,7 +140,7 @@ class Spans(OutputKind):
             found = [text for name in names if isinstance(text := batch[name][index], str)]
             if found and span.end > (longest := max(map(len, found))):
                 raise InvarianceError(
-                    f"on row {batch.rows[index]} it returned the span {quoted(span.label)} at {span.start}:{span.end}, "
+                    f"on row {batch.rows[index]} it returned the span {cell(span.label)} at {span.start}:{span.end}, "
                     f"and the text has {plural(longest, 'character')}. Count characters of the text as it was given."
                 )
             return replace(span, words=found[0][span.start : span.end]) if len(found) == 1 else span

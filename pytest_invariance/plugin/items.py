@@ -22,6 +22,7 @@ from pytest_invariance.plugin.workers import share_threads
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.lines import as_text, paragraph
+from pytest_invariance.results.report import json_of
 from pytest_invariance.results.verdict import Verdict
 from pytest_invariance.usercode import guarded
 
@@ -95,7 +96,7 @@ class ClaimItem(pytest.Function):
                 verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace"))
             self._attach_records(bench)
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
-        self.attachments["invariance_verdict"] = self.verdict.model_dump_json()
+        self.attachments["invariance_verdict"] = json_of(self.verdict)
         if self.verdict.fails_build:
             pytest.fail(as_text(failure_lines(self.verdict)), pytrace=False)
         if self.verdict.status == "known_failure":

@@ -67,6 +67,8 @@ def test_commands_print_what_the_page_shows(name, repo):
             printed = [shape(line) for line in done.stdout.splitlines()]
             assert done.returncode == any("FAIL" in line for line in shown), done.stdout + done.stderr
             for line in (line for line in shown if line.strip() != "..."):
-                assert shape(line.strip("_=")) in [each.strip("_= ") for each in printed] + [""], f"{line}\n{done.stdout}"
+                assert shape(line.strip("_=")) in [each.strip("_= ") for each in printed] + [""], (
+                    f"{line}\n{done.stdout}"
+                )
             commands += 1
     assert commands

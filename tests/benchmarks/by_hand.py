@@ -1,0 +1,47 @@
+"""The floor: each workload as plain code that does nothing but what it must."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from workloads import TABLE_EDITS, TEXT_EDITS, income_model, sentiment_model, timed
+
+
+def text():
+    texts, (tokenizer, predict) = pd.read_csv("sst2.csv").text.tolist(), sentiment_model()
+
+    def work():
+        every = [*texts, *(edit(each) for edit in TEXT_EDITS.values() for each in texts)]
+        distinct = dict(zip(map(tuple, tokenizer(every).input_ids), every, strict=True))
+        return len(predict([distinct[tokens] for tokens in sorted(distinct, key=len)]))
+
+    timed(work)
+
+
+def table():
+    rows, predict = pd.read_csv("adult10.csv"), income_model()
+
+    def work():
+        clean = predict(rows).argmax(1)
+        print(
+            (clean == rows.income).mean(),
+            [(predict(edit(rows)).argmax(1) != clean).mean() for edit in TABLE_EDITS.values()],
+        )
+        return 5 * len(rows)
+
+    timed(work)
+
+
+def resnet():
+    import torch
+
+    sys.path.insert(0, ".")
+    from toys import resnet
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    net, crops = resnet().eval().to(device), torch.from_numpy(np.load("crops.npz")["x"])
+    timed(torch.no_grad()(lambda: sum(len(net(batch.to(device)).logits.cpu()) for batch in crops.split(16))))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

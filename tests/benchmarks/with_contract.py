@@ -1,0 +1,34 @@
+"""One contract's checks, timed from when its model and data are loaded. The probe is inside that time."""
+
+import sys
+from pathlib import Path
+
+from workloads import timed
+
+from pytest_invariance.contract.reader import read_contract
+from pytest_invariance.engine.bench import Bench
+from pytest_invariance.engine.run import run
+from pytest_invariance.engine.settings import Settings
+from pytest_invariance.registry import built_in_registry
+
+
+def main(name, *flags):
+    registry, sent = built_in_registry(), []
+    contract = read_contract(Path(f"{name}.contract.yaml").absolute(), registry)
+    bench = Bench(contract, registry, Settings(full="--full" in flags))
+    with bench.open():
+        model = bench.model(bench.tested)
+    predict = model.predict
+    model.predict = lambda batch: sent.append(len(batch)) or predict(batch)
+
+    def work():
+        for check in contract.checks:
+            verdict = run(bench, check)
+            assert verdict.status == "pass", verdict
+        return sum(sent)
+
+    timed(work)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
