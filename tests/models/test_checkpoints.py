@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file, save_model
 from workspace import assert_error, value
 
-from pytest_invariance.loaders.models import torch_files
+from pytest_invariance.loaders.models import torch_files, weights
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -173,6 +173,15 @@ def test_an_old_torch_reads_only_safetensors_without_consent(repo, monkeypatch):
     assert_slope(slope_of(repo), 3)
 
 
+def test_a_tower_of_shared_mappings(repo, monkeypatch):
+    monkeypatch.setattr(weights, "MOST_ENTRIES", 1000)
+    tower = state()
+    for _ in range(6):
+        tower = dict.fromkeys(range(100), tower)
+    torch.save(tower, "net.pt")
+    assert_error(slope_of(repo), "more than 1,000 entries")
+
+
 def test_a_flipped_bit(repo):
     torch.save(state(), "net.pt")
     whole, three = (repo.path / "net.pt").read_bytes(), np.float32(3).tobytes()
@@ -184,7 +193,7 @@ def test_a_flipped_bit(repo):
 
 @pytest.mark.parametrize(
     "save",
-    [torch.save, save_file, lambda weights, file: torch.save(weights, file, _use_new_zipfile_serialization=False)],
+    [torch.save, save_file, lambda saved, file: torch.save(saved, file, _use_new_zipfile_serialization=False)],
 )
 def test_a_file_cut_anywhere_is_called_truncated(repo, save):
     save(state(), "net.pt")

@@ -139,8 +139,10 @@ DAMAGE = {
     "dvc pull": lambda m: (m / "model.safetensors").rename(m / "model.safetensors.dvc"),
     "truncated": lambda m: (m / "model.safetensors").write_bytes((m / "model.safetensors").read_bytes()[:-9]),
     "classifier.bias": lambda m: edit_json(m / "config.json", id2label=dict(enumerate("abc")), label2id=None),
-    "layer.0": lambda m: edit_json(m / "config.json", hidden_size=4),
+    "does not describe": lambda m: edit_json(m / "config.json", hidden_size=4),
     "trust_pickle": lambda m: edit_json(m / "config.json", auto_map={"AutoModel": "own.Model"}),
+    "code of its own": lambda m: edit_json(m / "tokenizer_config.json", auto_map={"AutoTokenizer": ["own.T", None]}),
+    "more than tensors": lambda m: [(m / "model.safetensors").unlink(), torch.save(print, m / "pytorch_model.bin")],
 }
 
 
@@ -148,7 +150,14 @@ DAMAGE = {
 def test_a_damaged_folder(repo, words):
     bert(**SENTIMENT)
     DAMAGE[words](repo.path / "m")
-    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), words if words != "layer.0" else "does not describe")
+    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), words)
+
+
+def test_a_config_with_fewer_layers_than_the_weights(repo):
+    config = hf.BertConfig(vocab_size=len(WORDS), **SIZES | {"num_hidden_layers": 2})
+    saved(hf.BertForSequenceClassification, config, tokenizer())
+    edit_json(repo.path / "m/config.json", num_hidden_layers=1)
+    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), "layer.1", "dropped")
 
 
 def test_a_missing_head_is_not_made_up(repo):

@@ -9,7 +9,9 @@ import pytest
 import skops.io
 import torch
 from onnx import TensorProto, helper
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.pipeline import make_pipeline
@@ -140,6 +142,15 @@ def test_trees_in_a_skops_file(repo, table, forest):
 def test_a_skops_file_that_names_a_function(repo, table):
     estimator = make_pipeline(FunctionTransformer(pd.DataFrame.abs), LogisticRegression())
     assert_error(repo.verdict(LOSS, saved(estimator), LABELLED), "abs", "trust_pickle")
+
+
+def test_a_text_and_a_number_reach_a_pipeline_as_a_table(repo, table):
+    table["b"] = np.where(table.y == "high", "very good", "no good")
+    repo.table(**table)
+    columns = make_column_transformer((CountVectorizer(), "b"), ("passthrough", ["a"]))
+    joblib.dump(make_pipeline(columns, LogisticRegression()).fit(table[["a", "b"]], table.y), "m.joblib")
+    data = f"{LABELLED}, inputs: {{b: text, a: number}}"
+    assert value(repo.verdict("min: {accuracy: 1}", "checkpoint: m.joblib, trust_pickle: true", data), "accuracy") == 1
 
 
 def test_an_estimator_that_lacks_a_column(repo, table):

@@ -30,6 +30,7 @@ _ENDINGS: dict[str, FileKind] = {
     "ort": "onnx",
     "safetensors": "safetensors",
     "joblib": "pickle",
+    "sav": "pickle",
     "pkl": "pickle",
     "pickle": "pickle",
 }

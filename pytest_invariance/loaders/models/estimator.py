@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from pytest_invariance.columns import untensored
@@ -27,6 +28,8 @@ class EstimatorModel(Model):
         self.state(Stated(own_output, None if unnamed else self._own_classes or None, multilabel))
 
     def forward(self, prepared: Any) -> Any:
+        if isinstance(prepared, Mapping) and hasattr(self.estimator, "feature_names_in_"):
+            prepared = pd.DataFrame(prepared)  # such as a text and a number, for a ColumnTransformer
         inputs = self._as_fitted(prepared) if isinstance(prepared, pd.DataFrame) else untensored(prepared)
         if self._output in ("probabilities", "logits"):
             return self._scores(inputs)

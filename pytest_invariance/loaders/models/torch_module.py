@@ -63,12 +63,12 @@ class TorchModel(Model):
     def _tensor(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind in "iufbc":
             value = torch.from_numpy(self._native(value))
-        return value.to(self.device) if is_tensor(value) else value
+        return value.to(self.device) if callable(getattr(value, "to", None)) else value  # a batch of graphs too
 
     def _native(self, array: Array) -> Array:
         """torch takes no reversed, read-only or big-endian array, and Apple's GPUs no float64."""
         narrowed = array.dtype == np.float64 and self.device.startswith("mps")
-        return np.require(array, np.float32 if narrowed else array.dtype.newbyteorder("="), "CW")
+        return np.require(array, np.float32 if narrowed else array.dtype.newbyteorder("="), ["C", "W"])
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, pd.DataFrame):

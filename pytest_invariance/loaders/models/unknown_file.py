@@ -6,6 +6,7 @@ from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.archives import opened
 from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.huggingface.source import NO_CONFIG
 from pytest_invariance.loaders.models.spec import ModelSpec
 
 
@@ -19,7 +20,9 @@ class Unknown(ModelFormat):
         return spec.checkpoint is not None
 
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        with opened(spec):
+        with opened(spec) as path:
+            if path.is_dir():
+                raise InvarianceError(NO_CONFIG)
             raise InvarianceError(
                 "it is corrupt, or in none of the formats that stand alone: ONNX, torch.export, TorchScript, skops, "
                 "joblib or a Hugging Face folder. For any other, name a function that reads it in model.load."

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pytest_invariance.errors import InvarianceError, listed, shortened, unknown
 from pytest_invariance.lazy import is_tensor, torch
 
 _DEEPEST = 6
+_LONGEST_LIST = 16  # a longer one is a log
+MOST_ENTRIES = 2_000_000
 _WRAPPERS = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
 """What torch.compile and the like put anywhere in a name."""
 _AVERAGING_COUNTERS = frozenset({"n_averaged", "initted", "step", "num_updates", "decay"})
@@ -32,25 +35,33 @@ def _dotted(name: Name) -> str:
     return ".".join(name) or "."
 
 
-def entries_of(saved: Any, holder: Name = (), depth: int = 0) -> Iterator[tuple[Name, Entry]]:
+def entries_of(saved: Any) -> dict[Name, Entry]:
     """Nested mappings and prefixed keys are one thing here: a name in several parts."""
+    walk = _walk(saved, (), 0)
+    entries = dict(islice(walk, MOST_ENTRIES))
+    if next(walk, None):
+        raise InvarianceError(f"it has more than {MOST_ENTRIES:,} entries. Save the weights by themselves.")
+    return entries
+
+
+def _walk(saved: Any, holder: Name, depth: int) -> Iterator[tuple[Name, Entry]]:
     if isinstance(saved, torch.nn.Module):
         saved = saved.state_dict()
-    elif isinstance(saved, list | tuple) and any(isinstance(item, Mapping) for item in saved):
+    elif isinstance(saved, list | tuple) and len(saved) <= _LONGEST_LIST and any(isinstance(i, Mapping) for i in saved):
         saved = dict(enumerate(saved))
     if not isinstance(saved, Mapping) or depth > _DEEPEST:
         return
     for key, value in saved.items():
         name = (*holder, *_parts(key))
         yield name, Entry(value, holder)
-        yield from entries_of(value, name, depth + 1)
+        yield from _walk(value, name, depth + 1)
 
 
 def load_weights(module: torch.nn.Module, saved: Any, where: str | None) -> None:
     module = module.module if isinstance(module, torch.nn.DataParallel) else module
     own = module.state_dict(keep_vars=True)
     keys = {_parts(key): key for key in own}
-    entries = _under(where, dict(entries_of(saved)))
+    entries = _under(where, entries_of(saved))
     prefix = _prefix(module, keys, entries, where)
     holders = {entry.holder for name, entry in entries.items() if _after(prefix, name) in keys}
     state: Any = OrderedDict()

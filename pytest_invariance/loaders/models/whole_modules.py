@@ -104,7 +104,8 @@ class PickledModule(ModelFormat):
 
 
 def _module_in(saved: Mapping[Any, Any], where: str | None) -> torch.nn.Module:
-    modules = {".".join(name): value for name, (value, _) in entries_of(saved) if isinstance(value, torch.nn.Module)}
+    entries = entries_of(saved).items()
+    modules = {".".join(name): value for name, (value, _) in entries if isinstance(value, torch.nn.Module)}
     if not modules:
         raise InvarianceError(
             "it holds weights but no model. Name what builds the module in model.factory, such as `factory: model:Net`."

@@ -49,7 +49,9 @@ class HuggingFace(ModelFormat):
     name = "huggingface"
 
     def accepts(self, spec: ModelSpec) -> bool:
-        return spec.huggingface is not None or stands_alone(spec, "folder")
+        if spec.checkpoint and stands_alone(spec, "folder"):
+            return any(spec.checkpoint.path.glob("config.json*"))  # or its DVC stub
+        return spec.huggingface is not None
 
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
         if spec.huggingface is None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import logging
+import pickle
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,14 @@ from pytest_invariance.lazy import extra
 from pytest_invariance.loaders.files import existing
 from pytest_invariance.loaders.models.archives import require_trust, require_whole
 from pytest_invariance.loaders.models.spec import ModelSpec
-from pytest_invariance.loaders.models.torch_files import require_safe_torch, torch_is_safe
+from pytest_invariance.loaders.models.torch_files import SAVE_WEIGHTS_ONLY, require_safe_torch, torch_is_safe
 
+NO_CONFIG = (
+    "it has no config.json, so it is no Hugging Face model. Name a file, or the folder that `save_pretrained` wrote. "
+    "Merge a LoRA adapter first, or read the model in a `load` function."
+)
 _ONLY_FOR_TRAINING = ("masked_spec_embed",)
+_KERNEL_KEYS = ("_implementation", "_implementation_internal")
 _SMALL_FILES = (".json", ".txt", ".model", ".spm")
 
 
@@ -54,16 +60,17 @@ class Source:
             _require_files(folder, spec)
         config_file = self._file("config.json")
         if config_file is None:
-            raise InvarianceError(
-                "it has no config.json, so transformers cannot load it. Name the folder that `save_pretrained` wrote; "
-                "merge a LoRA adapter first, or read the model in a `load` function."
-            )
+            raise InvarianceError(NO_CONFIG)
         self.commit = None if folder else config_file.parent.name
         self._settings = self.settings("config.json")
-        self._own_code: dict[str, str] = self._settings.get("auto_map") or {}
-        if self._own_code:  # untrusted, a known model type would load as the stock class in silence
-            require_trust(spec, "it brings Python code of its own", "export it to ONNX")
+        self._refuse_own_code(self._settings)
         self.config = self.load("AutoConfig", "configuration")
+
+    def _refuse_own_code(self, settings: Mapping[str, Any]) -> None:
+        """Untrusted, a known type would load as the stock class in silence. A kernel is named by its repository."""
+        kernels = any(key.endswith(_KERNEL_KEYS) and "/" in str(value) for key, value in settings.items())
+        if kernels or settings.get("auto_map"):
+            require_trust(self.spec, "it brings code of its own", "export it to ONNX")
 
     @property
     def architecture(self) -> str:
@@ -76,6 +83,8 @@ class Source:
         except (InvarianceError, MemoryError):
             raise
         except Exception as error:
+            if isinstance(error, pickle.UnpicklingError):
+                require_trust(self.spec, "its file of weights holds more than tensors", SAVE_WEIGHTS_ONLY)
             way_out = (
                 "Is a file missing, truncated or corrupt? Save the model, and its tokenizer or processor, again."
                 if self.folder
@@ -131,6 +140,7 @@ class Source:
 
     def tokenizer(self) -> Any:
         tokenizer = self.load("AutoTokenizer", "tokenizer")
+        self._refuse_own_code(tokenizer.init_kwargs)
         if len(tokenizer) - len(tokenizer.added_tokens_decoder) < 2:
             raise InvarianceError(
                 "its tokenizer's files are missing, so every word would be unknown to it. "

@@ -38,7 +38,7 @@ class AudioTask(Task):
             )
         return np.asarray(resample_poly(samples.squeeze(), self.extractor.sampling_rate, self._rate), np.float32)
 
-    def encode(self, inputs: Any, batch: Batch) -> Any:
+    def encode(self, inputs: Any) -> Any:
         return inputs if isinstance(inputs, Mapping | tuple) else self.features([self.waveform(row) for row in inputs])
 
     def features(self, clips: list[Array], **options: Any) -> Any:

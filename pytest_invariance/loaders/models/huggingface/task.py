@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -30,13 +31,13 @@ class Task(TorchModel):
         self.digest = source.commit
         self.batch_rows = self.cpu_batch_rows * (1 if self.device == "cpu" else _GPU_BATCH_FACTOR)
 
-    def encode(self, inputs: Any, batch: Batch) -> Any:
+    @abstractmethod
+    def encode(self, inputs: Any) -> Any:
         """The module's arguments."""
-        raise NotImplementedError
 
+    @abstractmethod
     def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
         """The module's outputs, in the form of the `output` that the task states."""
-        raise NotImplementedError
 
     def prepare(self, inputs: Any) -> Any:
         return inputs
@@ -44,7 +45,7 @@ class Task(TorchModel):
     def answer(self, batch: Batch) -> Any:
         prepared = self.prepared(batch)
         with quiet():
-            encoded = self.encode(prepared, batch)
+            encoded = self.encode(prepared)
             outputs = self.forward(encoded)
             return outputs if self.spec.select is not None else self.decode(outputs, encoded, batch)
 

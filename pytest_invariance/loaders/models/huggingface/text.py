@@ -32,7 +32,7 @@ class TextTask(Task):
         self._gets_texts = rows is not None
         return rows
 
-    def encode(self, inputs: Any, batch: Batch) -> Any:
+    def encode(self, inputs: Any) -> Any:
         if (rows := texts_in(inputs)) is not None:
             return self.tokens.padded(rows)
         if not isinstance(inputs, Mapping | tuple) and not is_tensor(inputs):

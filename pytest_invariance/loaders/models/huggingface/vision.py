@@ -30,7 +30,7 @@ class ImageTask(Task):
             return super().receive(batch)
         return source.pictures(batch[name])
 
-    def encode(self, inputs: Any, batch: Batch) -> Any:
+    def encode(self, inputs: Any) -> Any:
         if isinstance(inputs, Mapping | tuple) or not is_picture(inputs[0]):
             return inputs
         grey = getattr(self.module.config, "num_channels", 3) == 1
