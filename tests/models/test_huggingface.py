@@ -5,11 +5,14 @@ import string
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 import transformers as hf
 from PIL import Image
+from scipy.signal import resample_poly
 from workspace import assert_error, result, value
 
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.huggingface.tagging import spans_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -240,3 +243,39 @@ def test_image_files_and_arrays_give_the_processors_answer(repo):
     expected = module(**processor(pictures, return_tensors="pt")).logits
     for file in ("data.csv", "floats.npz"):
         torch.testing.assert_close(answers(repo, data=f"path: {file}, input: x, type: image"), expected)
+
+
+def test_speech_is_brought_to_the_models_rate(repo):
+    repo.write("vocab.json", json.dumps({token: at for at, token in enumerate(["<pad>", "<unk>", "|", *"abcdef"])}))
+    letters, extractor = hf.Wav2Vec2CTCTokenizer("vocab.json"), hf.Wav2Vec2FeatureExtractor(sampling_rate=16_000)
+    layers = {"conv_dim": [8], "conv_stride": [50], "conv_kernel": [50], "num_conv_pos_embedding_groups": 1}
+    config = hf.Wav2Vec2Config(vocab_size=9, initializer_range=0.5, **layers, **SIZES)
+    module = saved(hf.Wav2Vec2ForCTC, config, letters, extractor)
+    clip = np.random.default_rng(0).integers(-9000, 9000, 800, np.int16)
+    soundfile.write("clip.wav", clip, 8000)
+    repo.table(x=["clip.wav"])
+    np.savez("clips.npz", x=clip[None])
+    features = extractor(resample_poly(clip / 2**15, 2, 1), sampling_rate=16_000, return_tensors="pt")
+    expected = letters.batch_decode(module(**features).logits.argmax(-1))
+    assert len(expected[0]) > 5
+    assert answers(repo, data="path: data.csv, input: x, type: audio") == expected
+    arrays = "path: clips.npz, input: x, type: audio"
+    assert answers(repo, data=f"{arrays}, sample_rate: 8000") == expected
+    with pytest.raises(InvarianceError, match=r"data\.sample_rate"):
+        answers(repo, data=arrays)
+    with pytest.raises(InvarianceError, match="may have changed"):
+        answers(repo, "preprocess: copy:copy", f"{arrays}, sample_rate: 8000")
+
+
+def test_a_detectors_boxes_are_in_the_pictures_pixels(repo):
+    processor = hf.YolosImageProcessorPil(size={"height": 16, "width": 16})
+    sizes = {"image_size": [16, 16], "patch_size": 8, "num_detection_tokens": 3, **SIZES}
+    module = saved(hf.YolosForObjectDetection, hf.YolosConfig(id2label={0: "cat", 1: "dog"}, **sizes), processor)
+    picture = Image.new("RGB", (40, 20), "red")
+    picture.save("red.png")
+    repo.table(x=["red.png"])
+    outputs = module(**processor(picture, return_tensors="pt"))
+    (found,) = answers(repo, data="path: data.csv, input: x, type: image")
+    centres = (found["boxes"][:, :2] + found["boxes"][:, 2:]) / 2
+    torch.testing.assert_close(centres, outputs.pred_boxes[0, :, :2] * torch.tensor([40, 20]))
+    assert found["labels"] == [["cat", "dog"][index] for index in outputs.logits[0, :, :2].argmax(1)]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import untensored
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.inputs.audio import full_scale
+from pytest_invariance.inputs.audio_files import resampled
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.models.base import Stated
 from pytest_invariance.loaders.models.huggingface.source import Source
@@ -20,28 +23,33 @@ class AudioTask(Task):
         self.extractor = source.load("AutoFeatureExtractor", "feature extractor")
         self.batch_rows = 1  # many of these models normalise over the padding too
         self._rate = next(iter(data.inputs.values())).options.sample_rate
+
+    def _resampling(self) -> Fraction:
+        wanted = self.extractor.sampling_rate
         if self._rate is None:
             raise InvarianceError(
-                f"it needs audio at {self.extractor.sampling_rate} Hz, and {data.name} does not say its rate. "
-                "Give it in data.sample_rate."
+                f"it needs audio at {wanted} Hz, and the data does not say its rate. Give that in data.sample_rate."
             )
+        if self._rate != wanted and self.spec.preprocesses:
+            raise InvarianceError(
+                f"it needs audio at {wanted} Hz, the data is at {self._rate} Hz, and `preprocess` may have changed "
+                f"that. Bring the data to {wanted} Hz (data.sample_rate resamples files), or return its features."
+            )
+        return Fraction(wanted, self._rate)
 
     def waveform(self, clip: Any) -> Array:
-        """At the model's own rate."""
-        from scipy.signal import resample_poly
-
+        """One channel of floats, at the model's own rate."""
         samples = np.asarray(untensored(clip))
-        if samples.dtype.kind != "f" or samples.squeeze().ndim != 1:
-            raise InvarianceError(
-                f"it reads one channel of floats, and a clip is {samples.dtype} of the shape {samples.shape}. "
-                "Convert it in model.preprocess_each."
-            )
-        return np.asarray(resample_poly(samples.squeeze(), self.extractor.sampling_rate, self._rate), np.float32)
+        mono = samples if samples.ndim == 1 else samples.mean(axis=int(np.argmin(samples.shape)))
+        return resampled((mono / full_scale(samples.dtype)).astype(np.float32), self._resampling(), 0)
 
     def encode(self, inputs: Any) -> Any:
         return inputs if isinstance(inputs, Mapping | tuple) else self.features([self.waveform(row) for row in inputs])
 
-    def features(self, clips: list[Array], **options: Any) -> Any:
+    def features(self, clips: list[Array]) -> Any:
+        return self.extracted(clips)
+
+    def extracted(self, clips: list[Array], **options: Any) -> Any:
         return self.extractor(clips, sampling_rate=self.extractor.sampling_rate, return_tensors="pt", **options)
 
 
@@ -77,17 +85,17 @@ class Transcriber(AudioTask):
 
     def answer(self, batch: Batch) -> Any:
         (clips,) = batch.columns.values()
-        longest = max(np.size(clip) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
+        longest = max(max(clip.shape) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
         if len(batch) == 1 or not self._window or longest <= self._window:
             return super().answer(batch)
         # A long clip would put its batch mates into long-form decoding too.
         return [text for index in range(len(batch)) for text in self.answer(batch.take(np.array([index])))]
 
-    def features(self, clips: list[Array], **options: Any) -> Any:
+    def features(self, clips: list[Array]) -> Any:
         if self._window and max(map(len, clips)) > self._window:
-            whole = super().features(clips, truncation=False, padding="longest", return_attention_mask=True)
+            whole = self.extracted(clips, truncation=False, padding="longest", return_attention_mask=True)
             return {**whole, "return_timestamps": True}
-        return super().features(clips, return_attention_mask=True)
+        return self.extracted(clips, return_attention_mask=True)
 
     def forward(self, prepared: Any) -> Any:
         return self.call(generator(self.module, self.settings), prepared)
