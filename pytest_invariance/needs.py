@@ -16,7 +16,7 @@ OF_THE_CHECK = {
 }
 OF_THE_OUTPUT = {
     "decision": "an output that decides something, such as a class. Use mean_change, max_change or violation_rate",
-    "hits": "an output that is right or wrong: `logits`, `probabilities` or `labels`",
+    "hits": "an output that is right or wrong: `logits`, `probabilities`, `labels` or `text`",
     "classes": "one class a row: `logits`, `probabilities` or `labels`",
     "class sets": "classes: `logits`, `probabilities` or `labels`",
     "probabilities": "a score for each class: `logits` or `probabilities`",

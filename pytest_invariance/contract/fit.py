@@ -94,6 +94,10 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
         raise ContractError(f"`relative` is for `values` and `intervals`, not {kind.name}. Remove it.", check.place)
     for _, metric, _, place in check.limits:
         _refuse(_misfit(metric.name, metric.needs, kind), place)
+    if "share" in kind.traits and all(
+        each.rule == "max" and each.metric.unit == "change" and each.value == 1 for each in check.limits
+    ):
+        raise ContractError(f"a change in {kind.name} is never above 1, so this check could not fail. Did you mean 1%?")
     changes = [(limit.metric.name, limit.value, limit.place) for limit in check.limits if limit.metric.unit == "change"]
     changes += [
         ("tolerance", check.spec.tolerance or 0, check.place),

@@ -36,7 +36,14 @@ def read_limits(check: dict[Any, Any], registry: Registry, place: Place | None) 
             first.place,
         )
     _refuse_crossed(limits)
-    return tuple(limits)
+    return (*limits, *_mirrored(limits))
+
+
+def _mirrored(limits: list[Limit]) -> list[Limit]:
+    """Whoever writes `max: {bias: 0.1}` does not mean to let -5 through."""
+    with_min = {limit.metric for limit in limits if limit.rule == "min"}
+    alone = (limit for limit in limits if limit.rule == "max" and limit.metric not in with_min and limit.value >= 0)
+    return [limit._replace(rule="min", value=-limit.value) for limit in alone if limit.metric.better == "zero"]
 
 
 def _value(rule: Rule, metric: type[Metric], value: Any) -> float:

@@ -136,9 +136,9 @@ class Experiment:
             kind, clean, observed, edit, Standard(rounding, spec.tolerance, spec.relative, self.focus)
         )
         carried = None if labels is None else expectation.labels(kind, labels, edit)
-        return Trial(
-            edit, before, Observations(kind, observed, carried, comparison), kind.distance(observed, clean) > rounding
-        )
+        # A direction watches one class, and a move of any other says nothing about it.
+        moved = kind.distance(observed, clean) > rounding if comparison.effect is None else comparison.effect != 0
+        return Trial(edit, before, Observations(kind, observed, carried, comparison), moved)
 
     @cached_property
     def _finest(self) -> float | None:

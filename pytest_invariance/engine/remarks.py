@@ -36,12 +36,15 @@ def reasons_to_fail(sweep: Sweep, *, moved: bool) -> list[str]:
 def notes_on(sweep: Sweep) -> Iterator[str]:
     experiment, ledger, bench = sweep.experiment, sweep.ledger, sweep.plan.bench
     check, rounding = experiment.check, experiment.subject.rounding
+    moving = {step.moves for step in check.chain.steps if step.moves}
     if len(ledger) and check.role == "nuisance" and isinstance(check.expectation, Same):
         if not sweep.moved:
             yield "Every output was identical: the model is invariant, or it never saw the edit."
         elif "flip_rate" in check.metrics and "decided" in ledger and np.ptp(ledger["decided"]) == 0 < len(ledger) - 1:
             decided = "one class" if is_redacting() else experiment.kind.classes[ledger["decided"][0]]
             yield f"Every row was decided as {decided}. Add a check that a constant model would fail."
+        elif "share" in experiment.kind.traits and experiment.kind.space in moving:
+            yield "Positions were compared as they are. If they should move with the input, add `expect: follows`."
     if sweep.cut_off:
         yield f"The model's truncation cut off {plural(sweep.cut_off, 'edit')}, which did not count."
     if rounding.noise is not None:

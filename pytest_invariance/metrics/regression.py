@@ -43,7 +43,7 @@ class Rmse(Metric):
 
 
 class Bias(Mean):
-    """The mean of output minus label. It has a sign, so give it a `min` as well as a `max`."""
+    """The mean of output minus label. A `max` with no `min` holds on both sides of zero."""
 
     name = "bias"
     needs = _VALUES

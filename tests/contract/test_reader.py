@@ -29,6 +29,7 @@ LABELLED = "path: data.csv, label: y"
         (f"{ADD}, max: {{flip_rate: 0,05}}", "decimal mark is a point"),
         (f"{ADD}, max: {{flip_rate: .nan}}", "finite"),
         (f"{ADD}, max: {{mean_change: 5}}", "Did you mean 5%?"),
+        (f"{ADD}, max: {{max_change: 1}}", "could not fail"),
         (f"{ADD}, max: {{}}", "needs a limit"),
         ("min: {accuracy: 0}", "could not fail"),
         ("min: {accuracy: 0.9}, max: {accuracy: 0.8}", "nothing could pass"),

@@ -80,6 +80,18 @@ def test_a_signal_that_moves_nothing_fails_whatever_the_limits(repo):
     assert "moved the output on no row" in printed(verdict)
 
 
+def test_a_direction_is_not_met_by_a_move_of_other_classes(repo):
+    repo.model("np.c_[0.4 + d.x / 10, 0.4 - d.x / 10, 0.2 + 0 * d.x]")
+    verdict = repo.verdict("signal: {set: {x: 2}}, expect: {rises: 2}, max: {wrong_way_rate: 0}", scores())
+    assert "moved the output on no row" in printed(verdict)
+
+
+def test_a_max_on_bias_holds_on_both_sides(repo):
+    repo.model("d.x - 5")
+    assert repo.verdict("max: {bias: 0.1}", data=LABELLED).status == "fail"
+    assert repo.verdict("max: {bias: 0.1}, min: {bias: -9}", data=LABELLED).status == "pass"
+
+
 def test_a_nuisance_that_moves_nothing_passes_and_says_so(repo):
     verdict = repo.verdict("nuisance: {permute: y}, max: {flip_rate: 0}", scores())
     assert verdict.status == "pass"
