@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from workspace import value
 
 from pytest_invariance.errors import InvarianceError
 
@@ -146,7 +147,7 @@ def test_a_flaw_in_a_column_that_nothing_reads_is_passed_over(reader):
 )
 def test_types(reader, texts, options, values, dtype):
     column = reader.frame("x;y\n" + "".join(f"{text};1\n" for text in texts.split()), f"csv: {{{options}}}").x
-    assert [None if pd.isna(value) else value for value in column] == values
+    assert [None if pd.isna(cell) else cell for cell in column] == values
     assert column.dtype.kind == dtype
 
 
@@ -194,10 +195,10 @@ def test_floats_are_read_exactly(reader, last):
     assert len(frame) == 1001 and np.array_equal(frame.x[:1000], numbers)
 
 
-@pytest.mark.parametrize(("last", "value"), [("007", "007"), ("2.5", 2.5), ('"1,200.5"', 1200.5), ("?", None)])
-def test_a_type_holds_for_the_last_row_too(reader, last, value):
+@pytest.mark.parametrize(("last", "read"), [("007", "007"), ("2.5", 2.5), ('"1,200.5"', 1200.5), ("?", None)])
+def test_a_type_holds_for_the_last_row_too(reader, last, read):
     column = reader.frame("x,y\n" + "7,0.5\n" * 500 + f"{last},1\n").x.tolist()
-    assert len(column) == 501 and (pd.isna(column[-1]) if value is None else column[-1] == value)
+    assert len(column) == 501 and (pd.isna(column[-1]) if read is None else column[-1] == read)
 
 
 def test_words_that_turn_into_numbers_far_down_stay_text(reader):
@@ -225,3 +226,12 @@ def test_any_text_is_a_table_or_an_error_of_ours(reader, pieces):
         assert len(reader.frame("x,y\n" * (len(pieces) % 2) + "".join(pieces)))
     except InvarianceError as error:
         assert " failed:" not in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize("noon", ["2024-01-05T12:00:00", "2024-01-05 12:00", "1/5/2024 12:00 PM"])
+def test_a_filter_orders_times_however_they_are_spelled(repo, noon):
+    late = noon.replace("01-05", "01-20").replace("1/5", "1/20")
+    repo.write("data.csv", f"x,seen\n1,{noon}\n2,{late}\n")
+    repo.model("d.x")
+    verdict = repo.verdict("where: {seen: {max: '2024-01-05 13:00'}}, min: {rows: 1}")
+    assert value(verdict, "rows") == 1

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from workspace import value
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -86,3 +87,12 @@ def test_the_digest_follows_the_contents(loaded):
 def test_what_is_no_data_is_refused(reader, loaded, expression, imports, words):
     message = reader.refusal(loaded, expression, "", imports)
     assert "source:load" in message and words in message
+
+
+@pytest.mark.parametrize(("classes", "answer"), [("", "d.x"), (", classes: [CAT, DOG]", "1 - d.x")])
+def test_a_class_label_needs_no_label_map(repo, classes, answer):
+    features = "Features({'x': Value('float64'), 'y': ClassLabel(names=['dog', 'cat'])})"
+    repo.write("source.py", f"{PREAMBLE}{HUB}load = lambda: Dataset.from_dict({{'x': y, 'y': y}}, {features})")
+    repo.model(answer)
+    model = f"predict: model:predict, output: probabilities{classes}"
+    assert value(repo.verdict("min: {accuracy: 1}", model, "load: source:load, label: y"), "accuracy") == 1
