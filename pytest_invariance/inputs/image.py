@@ -122,7 +122,7 @@ class ImageInput(Input):
             from PIL import Image
 
             picture = Image.fromarray(decoded(value)).convert("L" if channels == 1 else "RGB")
-            planes = np.moveaxis(np.atleast_3d(picture), -1, 0)[None]
+            planes = np.moveaxis(np.atleast_3d(np.asarray(picture)), -1, 0)[None]
             return layout.from_bytes(layout.stack(planes, like.ndim + 1)[0])
         image = _as_array(value)
         if image.ndim != like.ndim or layout.planes(image[None]).shape[1] != channels:
@@ -176,19 +176,19 @@ def thumbnail(picture: Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def to_tensor(batch: Any) -> Any:
-    """`preprocess: to_tensor`: images as float32 (N, C, H, W), from 0 to 1. Of several inputs, the image files."""
-    if isinstance(batch, Mapping):
+def to_tensor(images: Any, layout: PixelLayout | None = None) -> Any:
+    """`preprocess: to_tensor`: float32 (N, C, H, W), from 0 to 1. Of several inputs, it converts the image files."""
+    if isinstance(images, Mapping):
         return {
             name: to_tensor(values) if isinstance(values, list) and is_picture(values[0]) else values
-            for name, values in batch.items()
+            for name, values in images.items()
         }
-    stack = stacked(batch) if isinstance(batch, list) else np.asarray(untensored(batch))
+    stack = np.asarray(untensored(images)) if getattr(images, "ndim", 1) > 1 else stacked(images)
     if stack.dtype == object or stack.ndim not in (3, 4):
         shapes = listed(sorted({np.shape(row) for row in stack}), most=4)
         raise InvarianceError(
             f"to_tensor needs images of one size, and a batch holds the shapes {shapes}. "
             "Resize them in your own `preprocess` or `preprocess_each`."
         )
-    layout = _layout_by_shape(stack, prefer_last=is_picture(batch[0]))
-    return torch.from_numpy(np.ascontiguousarray(layout.planes(stack), np.float32)).div_(layout.high)
+    layout = layout or _layout_by_shape(stack, prefer_last=is_picture(images[0]))
+    return torch.from_numpy(np.array(layout.planes(stack), np.float32, order="C")).sub_(layout.low).div_(layout.span)

@@ -20,6 +20,17 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "Path | bytes | Image.Image"
 
+_ORIENTATION = 274
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
 
 def is_picture(value: object) -> bool:
     from PIL import Image
@@ -77,7 +88,9 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise InvarianceError(f"it has more than the {MOST_PIXELS:,} pixels that an image may. Resize it.") from None
     except UnidentifiedImageError:
         raise InvarianceError("it is not an image that Pillow can read. Save it as PNG or JPEG.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise all of these
+    except (InvarianceError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise errors of every kind on a damaged file
         cause = getattr(error, "strerror", None) or "it is truncated or corrupt"
         raise InvarianceError(f"it cannot be read: {cause}. Save or fetch it again.") from None
 
@@ -90,10 +103,13 @@ def _allowed(picture: Image.Image) -> Image.Image:
 
 
 def upright(stored: Image.Image, ends: tuple[float, float] | None = None) -> Image.Image:
-    """A copy in 8 bits a channel. `ends` are black and white in a picture of more."""
-    from PIL import ImageOps
+    """In 8 bits a channel. `ends` are black and white in a picture of more."""
+    from PIL import Image
 
-    picture = ImageOps.exif_transpose(stored)
+    stored.load()  # a TIFF turns itself here, and drops its orientation
+    # `ImageOps.exif_transpose` writes the other tags anew, and fails on the odd ones that cameras leave.
+    turn = _TURNS.get(stored.getexif().get(_ORIENTATION, 1))
+    picture = stored.transpose(Image.Transpose[turn]) if turn else stored
     if picture.mode[0] not in "IF":
         return picture
     deep, layout = np.asarray(picture), PixelLayout.of(np.float32 if picture.mode == "F" else np.uint16, ends)

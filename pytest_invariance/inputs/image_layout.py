@@ -98,7 +98,7 @@ class PixelLayout:
 
     def as_bytes(self, image: Array) -> Array:
         """The same shape, from 0 to 255."""
-        if (self.dtype, self.low, self.high) == (np.uint8, 0, 255):
+        if self.dtype == np.uint8 and (self.low, self.high) == (0, 255):
             return image
         return np.asarray(np.rint((image.astype(float) - self.low) * (255 / self.span)).clip(0, 255), np.uint8)
 

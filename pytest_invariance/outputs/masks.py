@@ -42,7 +42,7 @@ class Mask:
         if shape is None or shape == self.shape:
             return classes
         y, x = (_cells(_centres(new, 1), 1, old) for new, old in zip(shape, self.shape, strict=True))
-        return classes[np.ix_(y, x)]
+        return np.asarray(classes[np.ix_(y, x)])
 
 
 def _centres(cells: int, side: int) -> Array:

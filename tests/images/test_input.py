@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from workspace import assert_error, value
 
 from pytest_invariance.columns import objects
@@ -74,6 +74,30 @@ def test_a_picture_is_read_as_a_person_sees_it(tmp_path, content):
     input_ = images(["a", Image.open(io.BytesIO(content)), {"bytes": content, "path": None}], tmp_path)
     for picture in input_.present(input_.read([0, 1, 2])):
         assert picture.mode == "RGB" and np.array_equal(picture, np.dstack([GREYS] * 3))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation(photo, kind, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    content = saved(Image.fromarray(photo), kind, exif=exif)
+    assert np.array_equal(images([content]).read([0])[0], ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "GIF"])
+def test_a_damaged_header_gives_a_picture_or_our_own_error(photo, kind):
+    exif, rng, refused = Image.Exif(), np.random.default_rng(0), 0
+    exif.update({274: 6, 271: "camera", 282: 72.0})
+    content = np.frombuffer(saved(Image.fromarray(photo), kind, exif=exif), np.uint8)
+    for place in range(120):
+        damaged = content.copy()
+        damaged[place] = rng.integers(13)
+        try:
+            assert images([damaged.tobytes()]).read([0]).shape[-1] == 3
+        except InvarianceError:
+            refused += 1
+    assert refused
 
 
 def test_range_sets_the_white_of_a_deep_picture():
@@ -203,5 +227,7 @@ def test_to_tensor(photo):
     for batch in ([Image.fromarray(photo)], photo[None], torch.from_numpy(photo[None]), wanted):
         assert torch.equal(to_tensor(batch), wanted)
     assert to_tensor(GREYS[None]).shape == (1, 1, 3, 4)
+    signed = images(photo[None] / 127.5 - 1, channels="last", range=(-1, 1))
+    assert torch.allclose(to_tensor(signed.column, signed.layout), wanted, atol=1e-6)
     with pytest.raises(InvarianceError, match="one size"):
         to_tensor([Image.new("RGB", (4, 5)), Image.new("RGB", (5, 4))])
