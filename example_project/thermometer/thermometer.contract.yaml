@@ -12,7 +12,9 @@ checks:
   follows-reading:
     signal: {add: {column: reading, by: {min: -5.0, max: 5.0}}}
     expect: {slope: 1}
-    max: {max_change: 0.1}
+    tolerance: 0.1
+    search: {examples: 200}
+    max: {counterexamples: 0}
 
   accurate:
     max: {mae: 0.1}

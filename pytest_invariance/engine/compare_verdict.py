@@ -61,13 +61,15 @@ def _improved(arm: int, measures: Sequence[Measure]) -> tuple[Answer, str]:
 
 def _kept(arm: int, measures: Sequence[Measure]) -> tuple[Answer, str]:
     """To find no loss is not to show that there is none, so the contract's limits say how much loss matters."""
-    past = [each for each in measures if each.cells[arm].within_limit < len(each.cells[arm].spread.values)]
-    if lost := _going("worse", arm, past):
+    shares = [(each, each.cells[arm].share_within_limit, each.cells[0].share_within_limit) for each in measures]
+    short = [each for each, own, controls in shares if own < controls or own <= 0.5]
+    if lost := _going("worse", arm, short):
         return "no", f"worse, and past the limit, on {_named(lost)}"
-    gained = _going("better", arm, past)
-    if doubtful := [each for each in past if each not in gained]:
-        return "unclear", f"some seeds are past the limit on {_named(doubtful)}"
+    gained = _going("better", arm, short)
+    if doubtful := [each for each in short if each not in gained]:
+        return "unclear", f"too many seeds are past the limit on {_named(doubtful)}"
     if gained:
         return "yes", f"better on {_named(gained)}, though some seeds are past the limit"
+    seeds = "on every seed" if all(own == 1 for _, own, _ in shares) else "as often as the control"
     weaker = _going("worse", arm, measures)
-    return "yes", "every seed is within the limits" + (f", though weaker on {_named(weaker)}" if weaker else "")
+    return "yes", f"within the limits {seeds}" + (f", though weaker on {_named(weaker)}" if weaker else "")

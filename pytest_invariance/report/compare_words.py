@@ -64,4 +64,4 @@ def standing_text(cell: Cell) -> str:
 
 def seeds_text(arm: Arm) -> str:
     passing = sum(not run.failed for run in arm.runs)
-    return f"{plural(len(arm.runs), 'seed')}{', paired' * arm.paired}; {passing} with no check failed"
+    return f"{plural(len(arm.runs), 'seed')}{', paired' * arm.paired}; every check passes on {passing}"

@@ -43,6 +43,10 @@ class Cell(Record):
     slices: list[str] = []
     """For a measure of the worst slice: which that was, for each checkpoint."""
 
+    @property
+    def share_within_limit(self) -> float:
+        return self.within_limit / len(self.spread.values)
+
 
 class Measure(Record):
     """One metric of one check, on the whole set or on each checkpoint's worst slice."""

@@ -63,14 +63,17 @@ class Cast(ModelTransform):
                     f"that is not {parameters['dtype']} already."
                 )
             module.to(dtype)
-            # Layers too: a float32 constant in `forward` would widen their inputs again.
+            if isinstance(module, torch.jit.ScriptModule):
+                return  # it takes no hooks
+            # The inputs are narrowed for the module, but a float32 constant in `forward` would widen them again.
             for layer in module.modules():
-                if layer is module or _weights(layer, recurse=False):
+                if _weights(layer, recurse=False) and not isinstance(layer, torch.jit.ScriptModule):
                     layer.register_forward_pre_hook(lambda _, *inputs: _as(dtype, inputs), with_kwargs=True)
             # A `postprocess` may call `.numpy()`, which has no bfloat16.
             module.register_forward_hook(lambda _, inputs, outputs: _as(torch.float32, outputs))
 
-        return model.edited(narrow)
+        with torch.no_grad():  # or a copy of a TorchScript module keeps a gradient, and warns of it
+            return model.edited(narrow)
 
 
 def _as(dtype: torch.dtype, values: Any) -> Any:

@@ -66,9 +66,11 @@ def test_cast_computes_in_that_precision(repo, dtype):
     assert value(verdict, "max_change") == pytest.approx((narrow - rows @ weights.T).abs().max().item(), rel=1e-3)
 
 
-def test_cast_copes_with_a_float32_constant_in_forward(repo):
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", ["Shifted(layer)", "torch.jit.trace(layer, weights)"])
+def test_cast_copes_with_float32_constants_and_torchscript(repo, wrap):
     repo.table(a=X, b=X)
-    linear(repo, [0.1234, 0.7], "Shifted(layer)")
+    linear(repo, [0.1234, 0.7], wrap)
     assert 0 < value(repo.verdict("nuisance: {cast: bfloat16}, max: {max_change: 1}", NET), "max_change") < 0.02
 
 
@@ -80,6 +82,7 @@ def test_cast_copes_with_a_float32_constant_in_forward(repo):
         ([3.0, 3.0], "layer", "weight_noise: 1", "changed no weight"),
         ([1.0, 2.0], "torch.nn.Identity()", "weight_noise: 1", "changed no weight"),
         ([1.0, 2.0], "torch.nn.Identity()", "cast: float16", "changed no weight"),
+        ([1.0, 2.0], "layer.half()", "cast: float16", "changed no weight"),
         ([1.0, 2.0], "lambda rows: rows.a", "weight_noise: 1", "no torch module"),
     ],
 )
@@ -87,6 +90,14 @@ def test_a_variation_that_changes_nothing_is_an_error(repo, weights, wrap, trans
     repo.table(a=X, b=X)
     linear(repo, weights, wrap)
     assert_error(repo.verdict(f"nuisance: {{{transform}}}, max: {{max_change: 1}}", NET), words)
+
+
+@pytest.mark.parametrize("search", ["", "search: {examples: 20}, "])
+def test_shrinking_a_range_toward_no_noise_still_gives_the_failure(repo, search):
+    repo.table(a=X, b=X)
+    linear(repo, [0.1234, 0.7])
+    verdict = repo.verdict(f"nuisance: {{weight_noise: {{min: 0, max: 1.0}}}}, {search}max: {{max_change: 0}}", NET)
+    assert verdict.status == "fail", printed(verdict)
 
 
 TRAINERS = """

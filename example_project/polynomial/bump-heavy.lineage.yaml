@@ -1,0 +1,13 @@
+curve: bump
+seed: 0
+tuning_trials: 1
+optimizer:
+  name: gradient descent
+  lr: 0.1
+  steps: 8000
+regularizers:
+  input_noise:
+    strength: 0.2
+loss:
+  train: 0.0685
+  validation: 0.1154

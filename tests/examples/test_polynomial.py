@@ -1,0 +1,50 @@
+import runpy
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from workspace import registry
+
+from pytest_invariance.engine.compare import compare
+from pytest_invariance.engine.compare_arms import read_arms
+from pytest_invariance.engine.scope import Scope
+from pytest_invariance.engine.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def case(retrained):
+    return retrained("polynomial", seed=10)
+
+
+def compared(case, curve, names):
+    contract = case.read(f"{curve}.contract.yaml")
+    sources = [(name, str(case.path / "runs" / f"{curve}-{name}-?.pt")) for name in names]
+    return compare(contract, read_arms(sources, contract, registry()), registry(), Settings())
+
+
+def test_mild_regularisers_earn_a_place_and_least_squares_does_not(case):
+    _, early, jitter, lstsq = compared(case, "smooth", ["plain", "early", "jitter", "lstsq"]).arms
+    assert (early.verdict, jitter.verdict, lstsq.verdict) == ("earned", "earned", "not_earned")
+    assert lstsq.losses["train"].mean < min(early.losses["train"].mean, jitter.losses["train"].mean)
+
+
+def test_heavy_jitter_is_steadier_than_mild_and_loses_the_bump(case):
+    heavy = compared(case, "bump", ["jitter", "heavy"]).arms[1]
+    assert [finding.answer for finding in heavy.findings[:2]] == ["yes", "no"]
+    assert heavy.verdict == "not_earned"
+
+
+def test_the_matrix_power_is_gradient_descent(case):
+    with Scope([case.path]).active():
+        train = runpy.run_path(str(case.path / "train.py"))
+    rng = np.random.default_rng(0)
+    x, y = train["sample"]("smooth", rng)
+    inputs, stepped = train["basis"](x), np.zeros(13)
+    for _ in range(8000):
+        stepped -= 0.1 * (2 * inputs.T @ (inputs @ stepped - y) / 18 + 0.01 * stepped)
+    assert train["fit"](x, y, rng, train["recipe"](decay=0.01)) == pytest.approx(stepped)
+
+
+def test_the_plot_shows_every_fit_of_every_recipe(case):
+    panels = ElementTree.parse(case.path / "fits.svg").getroot()
+    assert [len(panel.findall("{*}polyline")) for panel in panels] == [11] * 9
