@@ -12,7 +12,7 @@ from pytest_invariance.engine.ledger import Ledger, combined, is_counted
 from pytest_invariance.errors import is_redacting, shared_start, shortened
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.lazy import Array, np, pd
-from pytest_invariance.results.shown import InputChange
+from pytest_invariance.results.shown import InputChange, ShownOutput
 from pytest_invariance.results.verdict import Example, Move, Result, RowShift
 from pytest_invariance.transforms.chain import Edit
 
@@ -95,17 +95,28 @@ def examples_of(
             trial = experiment.trial(edit, entries["clean"][chosen], entries["observed"][chosen])
         else:
             trial = experiment.run(edit)
-        theirs = baseline.run(edit).after.outputs if baseline else None
+        theirs = baseline.run(edit) if baseline else None
         for index, at in enumerate(chosen.tolist()):
             fields = shown(experiment, trial, index, pictures=at < MOST_PICTURED)
-            if baseline and theirs is not None:
-                fields["baseline"] = baseline.kind.show(theirs[index], trial.after.outputs[index], experiment.focus)
+            if theirs:
+                fields["baseline"] = _baselines_output(theirs, trial, index, experiment.focus)
             parameters = drawn_values(edit, index)
             label = _label(experiment, trial, index)
             found[at] = Example(
                 **fields, row=int(entries["row"][at]), draw=draw, slice=slice_name, label=label, parameters=parameters
             )
     return [found[at] for at in sorted(found)]
+
+
+def _baselines_output(theirs: Trial, own: Trial, index: int, focus: int | None) -> ShownOutput:
+    """Before and after, where there is a transform: how it moved is what the model is compared with."""
+    kind = theirs.after.kind
+    after = kind.show(theirs.after.outputs[index], own.after.outputs[index], focus)
+    if not own.edit.chain:
+        return after
+    return after.model_copy(
+        update={"text": f"{kind.show(theirs.before.outputs[index], None, focus).text} -> {after.text}"}
+    )
 
 
 def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
