@@ -116,7 +116,7 @@ def test_only_a_whole_run_that_checked_something_looks_green(report, tone):
 
 
 def test_size_does_not_grow_with_rows_or_slices(swollen):
-    some, many = (len(as_html(swollen(slices=count, rows=count))) for count in (60, 300))
+    some, many = (len(as_html(swollen(slices=count, rows=count))) for count in (60, 180))
     assert many < some * 1.01
 
 

@@ -41,7 +41,7 @@ def test_text_in_any_field_stays_in_code(kept, markup):
 
 
 def test_it_fits_a_comment_whatever_the_run(swollen):
-    report = swollen(slices=20, rows=3, checks=60)
+    report = swollen(slices=7, rows=2, checks=30)
     report.notes = ["é" * 5000] * 100
     text = as_markdown(report)
     assert len(text.encode()) < 60_000

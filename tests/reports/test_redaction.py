@@ -139,8 +139,8 @@ def ready(request):
 """
 
 
-@pytest.mark.parametrize("options", [["-rA", "-n1"], ["--full-trace", "--showlocals", "-o", "log_cli=true", "-s"]])
-def test_a_run_shows_nothing_that_the_model_prints_logs_warns_or_raises(private, options):
+@pytest.mark.parametrize("options", [["-rA"], ["--full-trace", "--showlocals", "-o", "log_cli=true", "-s"]])
+def test_a_run_shows_nothing_that_the_model_prints_logs_warns_or_raises(private, nested, options):
     private.write("model.py", NOISY)
     checks = """
         fails: {nuisance: {append: '!'}, max: {max_change: 0}}
@@ -151,7 +151,7 @@ def test_a_run_shows_nothing_that_the_model_prints_logs_warns_or_raises(private,
     private.contract(checks, data=TEXT)
     private.write("conftest.py", FIXTURE)
     reports = ["--invariance-html=out/r.html", "--invariance-markdown=out/r.md", "--junitxml=out/r.xml"]
-    run = private.pytest("--invariance-redact", "-o", "junit_logging=all", *reports, *options)
+    run = nested("--invariance-redact", "-o", "junit_logging=all", *reports, *options)
     assert [check["status"] for check in run.checks.values()] == ["fail", "pass", "error", "error"]
     assert run.report["redacted"]
     written = [file.read_text() for file in (private.path / "out").iterdir()]

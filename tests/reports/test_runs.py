@@ -36,8 +36,8 @@ def not_run(run):
         (["m.contract.yaml::third"], ["first", "second"]),
     ],
 )
-def test_checks_that_did_not_run_are_named(three, options, left_out):
-    run = three.pytest(*options)
+def test_checks_that_did_not_run_are_named(three, nested, options, left_out):
+    run = nested(*options)
     assert not_run(run) == left_out
     assert len(run.checks) == 3 - len(left_out)
     assert "partial" in run.out
@@ -57,22 +57,22 @@ def test_workers_report_deselection_and_junit_figures(three):
     assert second["data"] == run.checks["second"]["provenance"]["data"]
 
 
-def test_an_interrupted_run_keeps_what_it_found(three):
+def test_an_interrupted_run_keeps_what_it_found(three, nested):
     three.write(
         "model.py", "def predict(d):\n    if d.x.max() > 11:\n        raise KeyboardInterrupt\n    return d.x\n"
     )
-    run = three.pytest()
+    run = nested()
     assert (list(run.checks), not_run(run), run.report["interrupted"]) == (["first"], ["second", "third"], True)
 
 
-def test_a_contract_that_cannot_be_read_is_an_error_in_the_report(three):
+def test_a_contract_that_cannot_be_read_is_an_error_in_the_report(three, nested):
     three.write("other.contract.yaml", "chekcs: {}")
-    run = three.pytest()
+    run = nested()
     assert run.checks["other.contract.yaml"]["status"] == "error"
     assert not_run(run) == ["first", "second", "third"]
 
 
-def test_the_report_agrees_with_pytest_about_xfail_marks(three):
+def test_the_report_agrees_with_pytest_about_xfail_marks(three, nested):
     three.write(
         "conftest.py",
         """
@@ -83,7 +83,7 @@ def test_the_report_agrees_with_pytest_about_xfail_marks(three):
                 item.add_marker(pytest.mark.xfail(reason="not yet", strict=True))
         """,
     )
-    run = three.pytest()
+    run = nested()
     assert [check["status"] for check in run.checks.values()] == ["fail", "known_failure", "pass"]
 
 
@@ -99,8 +99,8 @@ def test_no_earlier_report_survives(three, conftest):
     assert not any(file.exists() for file in stale)
 
 
-def test_a_bad_path_is_refused_before_the_model_runs(three):
-    run = three.pytest("--invariance-html=data.csv/r.html")
+def test_a_bad_path_is_refused_before_the_model_runs(three, nested):
+    run = nested("--invariance-html=data.csv/r.html")
     assert run.code == pytest.ExitCode.USAGE_ERROR
     assert "data.csv/r.html" in run.out
     assert not (three.path / "batches.log").exists()
