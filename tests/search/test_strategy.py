@@ -100,3 +100,9 @@ def test_an_edit_that_truncation_cuts_off_is_no_evidence(edit, repo, search, mon
     edit(TAILS)
     monkeypatch.setattr(Model, "cut_off", lambda self, before, after: np.ones(len(before), bool))
     assert_error(search(OWN, data=TEXT, spec="examples: 1"), "truncation")
+
+
+def test_a_strategy_that_keeps_state_is_told_so(edit, repo, search):
+    file = edit("st.integers(0, next(calls)).map(str)")
+    file.write_text(f"import itertools\ncalls = itertools.count(5)\n{file.read_text()}")
+    assert_error(search(OWN, data=TEXT), "edits:edit behaved differently twice")

@@ -124,3 +124,10 @@ def test_redaction_does_not_shrink_toward_a_cell(repo, search):
     repo.table(x=[4.321])
     repo.model("np.where(d.x == 4.321, 0.1, 0.9)")
     assert search("nuisance: {set: {x: {min: 0.5, max: 9.5}}}", redact=True).counterexample.parameters == {"x": 0.5}
+
+
+def test_a_model_that_is_random_on_purpose_gives_a_counterexample_that_recurs(repo, search):
+    repo.table(x=np.linspace(-1, 1, 200))
+    repo.model("1 / (1 + np.exp(np.random.normal(0, 0.5, len(d)) - d.x))")
+    verdict = search("nuisance: {add: {column: x, by: {min: -0.1, max: 0.1}}}", "probabilities, samples: 2")
+    assert value(verdict, "counterexamples") == 1 and abs(verdict.counterexample.parameters["by"]) < 0.1

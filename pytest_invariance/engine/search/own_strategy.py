@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from hypothesis import Phase
 from hypothesis import strategies as st
+from hypothesis.errors import Flaky
 
 from pytest_invariance.engine.search import drawing
 from pytest_invariance.engine.search.breach import Grade
@@ -15,7 +16,7 @@ from pytest_invariance.engine.search.searchers import Searcher
 from pytest_invariance.engine.search.shrink import Trail, droppable
 from pytest_invariance.engine.search.space import Case
 from pytest_invariance.engine.search.trials import Outcome
-from pytest_invariance.errors import listed, located
+from pytest_invariance.errors import InvarianceError, listed, located
 from pytest_invariance.lazy import np
 from pytest_invariance.usercode import guarded
 
@@ -50,7 +51,13 @@ class StrategySearcher(Searcher):
 
         functions = [step.function for step in self.space.strategies.values()]
         with located(functions[0].place), guarded(f"drawing from {listed(functions)}, on row {start.row},"):
-            explore(st.composite(case)(), visit, start.key, _DRAWS_A_KEY, *phases)
+            try:
+                explore(st.composite(case)(), visit, start.key, _DRAWS_A_KEY, *phases)
+            except Flaky:
+                raise InvarianceError(
+                    f"{listed(functions)} behaved differently twice on row {start.row}. "
+                    "Take all randomness from the strategy, and keep no state between calls."
+                ) from None
 
     def search(self) -> list[Outcome]:
         examples, most = 0, self._attempts + self.spec.examples * _ATTEMPTS_AN_EXAMPLE

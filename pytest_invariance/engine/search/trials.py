@@ -57,7 +57,8 @@ class Trials:
     def run(self, cases: Sequence[Case]) -> list[Outcome]:
         together: dict[Hashable, list[int]] = defaultdict(list)
         for index, case in enumerate(cases):
-            together[case.dropped, self._model_of(case)].append(index)
+            # A random model's draws depend on the batch, so only alone does a case give the same result twice.
+            together[case.dropped, self._model_of(case), self.experiment.subject.is_random and index].append(index)
         outcomes: dict[int, Outcome] = {}
         for indices in together.values():
             for batch in self.plan.batches(np.array([cases[at].row for at in indices]), self.experiment.device):
