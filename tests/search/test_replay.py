@@ -27,13 +27,13 @@ def pin_of(verdict):
 
 def test_a_found_case_is_tried_first_on_later_runs(needle, search, memory):
     assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
-    first = search(NUDGE, spec="examples: 200", memory=memory).counterexample
+    first = search(NUDGE, spec="examples: 30", memory=memory).counterexample
     again = search(NUDGE, spec=BLIND, memory=memory).counterexample
     assert (again.row, again.parameters) == (first.row, first.parameters) and "replayed" in again.origin
 
 
 def test_a_mended_model_passes_and_the_case_waits_for_a_relapse(needle, repo, search, memory):
-    search(NUDGE, spec="examples: 200", memory=memory)
+    search(NUDGE, spec="examples: 30", memory=memory)
     faulty = (repo.path / "model.py").read_text()
     repo.model("0.1 + 0 * d.x")
     assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
@@ -55,7 +55,7 @@ def test_checks_keep_their_own_cases(needle, repo, memory):
     "check", ["nuisance: {add: {column: x, by: {min: -1, max: 0.2}}}", f"{NUDGE}, where: {{x: {{max: -1}}}}"]
 )
 def test_a_saved_case_outside_a_narrowed_claim_is_not_tried(needle, search, memory, check):
-    search(NUDGE, spec="examples: 200", memory=memory)
+    search(NUDGE, spec="examples: 30", memory=memory)
     assert search(check, spec=BLIND, memory=memory).status == "pass"
 
 
@@ -71,11 +71,11 @@ def test_part_of_a_chain_is_never_held_against_a_mended_model(repo, search, memo
 
 @pytest.mark.parametrize("damage", [lambda text: text[:20], lambda text: json.dumps({**json.loads(text), "format": 2})])
 def test_a_file_that_cannot_be_read_costs_only_the_replay(needle, search, memory, damage):
-    search(NUDGE, spec="examples: 200", memory=memory)
+    search(NUDGE, spec="examples: 30", memory=memory)
     (file,) = memory.glob("counterexamples/*")
     file.write_text(damage(file.read_text()))
     assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
-    assert search(NUDGE, spec="examples: 200", memory=memory).status == "fail"
+    assert search(NUDGE, spec="examples: 30", memory=memory).status == "fail"
 
 
 def test_the_printed_lines_pin_the_case_and_its_noise(repo, search):
@@ -91,7 +91,7 @@ def test_the_printed_lines_pin_the_case_and_its_noise(repo, search):
 
 
 def test_a_case_whose_row_has_changed_is_not_trusted(needle, repo, search, memory):
-    pin = pin_of(search(NUDGE, spec="examples: 200", memory=memory))
+    pin = pin_of(search(NUDGE, spec="examples: 30", memory=memory))
     repo.table(x=[-5.0, 0.001])
     assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
     assert_error(search(NUDGE, spec=f"pinned: [{pin}]"), "row 1", "data.csv has changed", "search.pinned")

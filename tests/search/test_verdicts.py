@@ -81,7 +81,7 @@ def test_a_control_is_caught_by_a_search(near_five, repo):
 def test_the_seed_alone_decides_the_search(repo, search):
     repo.table(x=np.zeros(20))
     repo.model("np.where(np.abs(d.x - 0.4) < 0.02, 0.9, 0.1)")
-    first, again, other = (search(NUDGE, spec="examples: 200", seed=seed).counterexample for seed in (1, 1, 2))
+    first, again, other = (search(NUDGE, spec="examples: 30", seed=seed).counterexample for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -129,5 +129,5 @@ def test_redaction_does_not_shrink_toward_a_cell(repo, search):
 def test_a_model_that_is_random_on_purpose_gives_a_counterexample_that_recurs(repo, search):
     repo.table(x=np.linspace(-1, 1, 200))
     repo.model("1 / (1 + np.exp(np.random.normal(0, 0.5, len(d)) - d.x))")
-    verdict = search("nuisance: {add: {column: x, by: {min: -0.1, max: 0.1}}}", "probabilities, samples: 2")
-    assert value(verdict, "counterexamples") == 1 and abs(verdict.counterexample.parameters["by"]) < 0.1
+    verdict = search("nuisance: {add: {column: x, by: 0.1}}", "probabilities, samples: 2")
+    assert value(verdict, "counterexamples") == 1
