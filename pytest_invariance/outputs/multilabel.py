@@ -11,7 +11,8 @@ from pytest_invariance.columns import Column, objects, untensored
 from pytest_invariance.errors import InvarianceError, listed, plural, quoted
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd, special
-from pytest_invariance.outputs.classes import Scores, class_indices
+from pytest_invariance.outputs.classes import class_indices
+from pytest_invariance.outputs.scores import Scores
 from pytest_invariance.results.shown import ShownOutput
 
 _DELIMITER = re.compile(r"[,;|]")

@@ -67,8 +67,15 @@ class Gathering:
             report.user_properties.extend(junit_properties(known))
         if text := getattr(report, "invariance_records", None):
             sent = json.loads(text)
-            records = self.records.setdefault((self.config.rootpath / sent["path"]).resolve(), {})
+            records = self.records.setdefault((self._folder_of(report.nodeid) / sent["path"]).resolve(), {})
             records.update({key: CheckRecord.model_validate(record) for key, record in sent["checks"].items()})
+
+    def _folder_of(self, nodeid: str) -> Path:
+        """The contract's folder here. A remote worker may have the whole project one folder below its rootdir."""
+        root, file = self.config.rootpath, contract_of(nodeid)
+        given = (Path(self.config.invocation_params.dir, contract_of(argument)) for argument in self.config.args)
+        places = [root / file, root.parent / file, *(path / file if path.is_dir() else path for path in given)]
+        return next((place for place in places if place.is_file()), places[0]).parent
 
     def _verdict_of(self, report: pytest.TestReport) -> Verdict | None:
         """As pytest judged the item, which an xfail mark can make differ from how the engine did."""
@@ -109,6 +116,8 @@ class Gathering:
     def write(self, report: Report, destinations: Mapping[str, Path]) -> Report:
         """Stores the recorded baselines and the reports, and returns the report with what went wrong."""
         report = report.model_copy(update={"problems": list(self._store_records())})
+        if option(self.config, "checkpoint") and not self.verdicts:
+            report.problems.append("--invariance-checkpoint tested nothing: no contract's check was run.")
         for name, path in destinations.items():
             try:
                 write_report(report, name, path)

@@ -105,7 +105,7 @@ class ClaimItem(pytest.Function):
     def _attach_records(self, bench: Bench) -> None:
         if bench.records and isinstance(file := bench.contract.baseline, File):
             checks = {key: record.model_dump() for key, record in bench.records.items()}
-            path = os.path.relpath(file.path, self.config.rootpath)
+            path = os.path.relpath(file.path, self.path.parent)
             self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
             bench.records.clear()
 

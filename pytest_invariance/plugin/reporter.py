@@ -117,7 +117,8 @@ class Reporter:
             self.gathering.add(report)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.config.option.collectonly or not (self._gathering or self.roll.ids or self.destinations):
+        asked = self.destinations or self.config.option.invariance_checkpoint or self.config.option.invariance_record
+        if self.config.option.collectonly or not (self._gathering or self.roll.ids or asked):
             return
         report = self.gathering.report(self.roll.ids, interrupted=session.exitstatus in _STOPPED_SHORT)
         self._report = self.gathering.write(report, self.destinations)

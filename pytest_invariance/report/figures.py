@@ -115,7 +115,9 @@ def headline(verdict: Verdict) -> str:
     """One line that says why a check did not pass."""
     result = tightest(verdict)
     if verdict.error or verdict.reasons or result is None:
-        return printable(next(iter((verdict.error or "\n".join(verdict.reasons)).splitlines()), verdict.status))
+        first, *rest = (verdict.error or "\n".join(verdict.reasons) or verdict.status).splitlines()
+        cause = next((line for line in rest if not line.startswith(" ")), "") if first.endswith(":") else ""
+        return printable(f"{first} {cause}".strip())
     where = f" on {result.slice}" if result.slice else ""
     note = f": {result.note}" if result.note and (result.room or 0) >= 0 else ""
     return printable(f"{result.metric} {value_text(result)}{where}, {limit_text(result)}{note}")

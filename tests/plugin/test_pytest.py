@@ -144,6 +144,9 @@ def test_an_option_that_would_do_nothing_is_not_green(repo):
     assert (run.code, "declare none" in run.out) == (1, True)
     run = repo.pytest("-k", "up", "--invariance-record")
     assert (run.code, "recorded nothing" in run.out) == (1, True)
+    repo.write("test_other.py", "def test_other(): assert 1 + 1 == 2")
+    run = repo.pytest("test_other.py", "--invariance-checkpoint=new.pt")
+    assert (run.code, "tested nothing" in run.out) == (1, True)
 
 
 def test_workers_give_the_serial_report_load_each_model_once_and_report_a_crash(repo):
@@ -184,8 +187,8 @@ def test_a_socket_worker_with_its_own_folder_sends_back_verdicts_and_records(rep
             run = repo.pytest("--invariance-record", "-d", "--tx", f"socket={address}//chdir={remote}")
         finally:
             worker.kill()
-    assert run.checks["it"]["results"][0]["value"] == 0.09, run.out
-    assert [len(list(folder.rglob("b.json"))) for folder in (repo.path, remote)] == [1, 0]
+    assert [check["results"][0]["value"] for check in run.checks.values()] == [0.09], run.out
+    assert [*repo.path.rglob("b.json"), *remote.rglob("b.json")] == [repo.path / "b.json"]
     assert list(remote.rglob("data.csv"))
 
 

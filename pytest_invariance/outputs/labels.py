@@ -1,0 +1,81 @@
+"""The output that is only a decision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_invariance.columns import Column, is_missing
+from pytest_invariance.errors import InvarianceError, cell, listed
+from pytest_invariance.fields import name_of
+from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.classes import OneClass, class_indices
+from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.results.shown import ShownOutput
+
+
+class Labels(OneClass):
+    """A class's name or index."""
+
+    name = "labels"
+    traits = frozenset({"decision", "hits", "classes", "class sets", "share"})
+    discrete = True
+
+    _label_names: frozenset[str] = frozenset()
+
+    def meet_labels(self, labels: Column) -> None:
+        if not self.classes and labels.ndim == 1 and all(map(pd.api.types.is_scalar, labels[:100])):
+            self.classes = [name_of(value) for value in pd.factorize(labels, sort=True)[1].tolist()]
+            self._label_names = frozenset(self.classes)
+
+    def read(self, raw: Any, count: int) -> Array:
+        values = rows_of(raw, count)
+        if values.size != count or not all(map(pd.api.types.is_scalar, values.ravel()[:100])):
+            raise InvarianceError("it returned several values a row, and `output: labels` needs one class a row.")
+        values = values.ravel()
+        valid = np.isfinite(values) if values.dtype.kind == "f" else ~is_missing(values)
+        if values.dtype.kind == "f" and np.any(values[valid] % 1):
+            raise InvarianceError("it returned fractions, which name no class. Is it `output: probabilities`?")
+        indices = np.full(count, -1)
+        indices[valid] = self._indices(values[valid])
+        return indices
+
+    def _indices(self, values: Array) -> Array:
+        if declared := self.options.classes:
+            own = class_indices(values, declared, "output", "Mend model.classes, or return names.")
+            return np.asarray(np.array([self._index(name) for name in declared])[own])
+        codes, found = pd.factorize(values, sort=True)
+        return np.asarray(np.array([self._index(name_of(value)) for value in found.tolist()], np.intp)[codes])
+
+    def _index(self, name: str) -> int:
+        name = {"False": "0", "True": "1"}.get(name, name) if {"0", "1"} & self._label_names else name
+        if name not in self.classes:
+            self.classes.append(name)
+        return self.classes.index(name)
+
+    def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
+        answers = {name for batch in batches for name in self.decision_names(self.read(*batch))}
+        if len(self._label_names) > 1 and not answers & self._label_names:
+            raise InvarianceError(
+                f"it answers {listed(sorted(answers), cell)}, and the labels are "
+                f"{listed(sorted(self._label_names), cell)}. Match them with model.classes or data.label_map."
+            )
+
+    def align(self, other: OutputKind) -> None:
+        self.classes = other.classes
+
+    def invalid(self, outputs: Array) -> Array:
+        return outputs < 0
+
+    def change(self, observed: Array, expected: Array) -> Array:
+        return np.asarray(observed != expected, float)
+
+    def decide(self, outputs: Array) -> Array:
+        return outputs
+
+    def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
+        return ShownOutput(text=self.classes[output])
+
+    def export(self, outputs: Array) -> Array:
+        return self.decision_names(outputs)
