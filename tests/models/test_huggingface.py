@@ -133,6 +133,16 @@ def test_a_copy_can_be_cast(repo):
     assert 1e-5 < value(verdict, "max_change") < 0.1
 
 
+def test_a_retrained_module_keeps_the_tokenizer(repo):
+    other = bert(hidden_act="relu", **SENTIMENT).train()
+    bert(**SENTIMENT)
+    repo.contract("it: {min: {rows: 1}}", "checkpoint: m", TEXT)
+    bench = repo.bench()
+    with bench.open():
+        found = bench.model(bench.tested).replaced(other).predict(bench.data.batch(np.arange(len(TEXTS))))
+    torch.testing.assert_close(found, plain(other.eval(), TEXTS).logits)
+
+
 LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:1\nsize 9\n"
 DAMAGE = {
     "tokenizer's files": lambda m: [file.unlink() for file in m.glob("tokenizer*")],
@@ -253,12 +263,13 @@ def test_speech_is_brought_to_the_models_rate(repo):
     module = saved(hf.Wav2Vec2ForCTC, config, letters, extractor)
     clip = np.random.default_rng(0).integers(-9000, 9000, 800, np.int16)
     soundfile.write("clip.wav", clip, 8000)
-    repo.table(x=["clip.wav"])
+    soundfile.write("longer.wav", np.tile(clip, 2), 8000)
+    repo.table(x=["clip.wav", "longer.wav"])
     np.savez("clips.npz", x=clip[None])
     features = extractor(resample_poly(clip / 2**15, 2, 1), sampling_rate=16_000, return_tensors="pt")
     expected = letters.batch_decode(module(**features).logits.argmax(-1))
     assert len(expected[0]) > 5
-    assert answers(repo, data="path: data.csv, input: x, type: audio") == expected
+    assert answers(repo, data="path: data.csv, input: x, type: audio")[:1] == expected
     arrays = "path: clips.npz, input: x, type: audio"
     assert answers(repo, data=f"{arrays}, sample_rate: 8000") == expected
     with pytest.raises(InvarianceError, match=r"data\.sample_rate"):

@@ -6,7 +6,6 @@ from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.archives import opened
 from pytest_invariance.loaders.models.base import Model, ModelFormat
-from pytest_invariance.loaders.models.huggingface.source import NO_CONFIG
 from pytest_invariance.loaders.models.spec import ModelSpec
 
 
@@ -22,7 +21,10 @@ class Unknown(ModelFormat):
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
         with opened(spec) as path:
             if path.is_dir():
-                raise InvarianceError(NO_CONFIG)
+                raise InvarianceError(
+                    "it is a folder with no config.json. Name a file, or the folder that `save_pretrained` wrote. "
+                    "Merge a LoRA adapter first, or read the model in a `load` function."
+                )
             raise InvarianceError(
                 "it is corrupt, or in none of the formats that stand alone: ONNX, torch.export, TorchScript, skops, "
                 "joblib or a Hugging Face folder. For any other, name a function that reads it in model.load."

@@ -20,10 +20,7 @@ from pytest_invariance.loaders.models.archives import require_trust, require_who
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_files import SAVE_WEIGHTS_ONLY, require_safe_torch, torch_is_safe
 
-NO_CONFIG = (
-    "it has no config.json, so it is no Hugging Face model. Name a file, or the folder that `save_pretrained` wrote. "
-    "Merge a LoRA adapter first, or read the model in a `load` function."
-)
+_CHECK_THE_NAME = "Check the name and `revision`, the network and HF_TOKEN. A folder goes under `checkpoint`."
 _ONLY_FOR_TRAINING = ("masked_spec_embed",)
 _KERNEL_KEYS = ("_implementation", "_implementation_internal")
 _SMALL_FILES = (".json", ".txt", ".model", ".spm")
@@ -60,7 +57,7 @@ class Source:
             _require_files(folder, spec)
         config_file = self._file("config.json")
         if config_file is None:
-            raise InvarianceError(NO_CONFIG)
+            raise InvarianceError(f"no config.json was found for it. {_CHECK_THE_NAME}")
         self.commit = None if folder else config_file.parent.name
         self._settings = self.settings("config.json")
         self._refuse_own_code(self._settings)
@@ -82,13 +79,15 @@ class Source:
             yield
         except (InvarianceError, MemoryError):
             raise
+        except ImportError as error:
+            raise InvarianceError(f"it needs a package that is not installed.\n{str(error).strip()}") from None
         except Exception as error:
             if isinstance(error, pickle.UnpicklingError):
                 require_trust(self.spec, "its file of weights holds more than tensors", SAVE_WEIGHTS_ONLY)
             way_out = (
                 "Is a file missing, truncated or corrupt? Save the model, and its tokenizer or processor, again."
                 if self.folder
-                else "Check the name and `revision`, the network and HF_TOKEN. A folder goes under `checkpoint`."
+                else _CHECK_THE_NAME
             )
             cause = shortened(str(error).strip(), 600)
             raise InvarianceError(f"its {what} could not be read. {way_out}\n{type(error).__name__}: {cause}") from None

@@ -83,13 +83,11 @@ class Transcriber(AudioTask):
         if self._window:
             self.batch_rows = 8 if self.device == "cpu" else 32
 
-    def answer(self, batch: Batch) -> Any:
-        (clips,) = batch.columns.values()
+    def runs_singly(self, batch: Batch) -> bool:
+        """A long clip would put its batch mates into long-form decoding too."""
+        clips = next(iter(batch.columns.values()))
         longest = max(max(clip.shape) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
-        if len(batch) == 1 or not self._window or longest <= self._window:
-            return super().answer(batch)
-        # A long clip would put its batch mates into long-form decoding too.
-        return [text for index in range(len(batch)) for text in self.answer(batch.take(np.array([index])))]
+        return not self._window or bool(longest > self._window)
 
     def features(self, clips: list[Array]) -> Any:
         if self._window and max(map(len, clips)) > self._window:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.lazy import torch
+from pytest_invariance.lazy import is_tensor, np, torch
 from pytest_invariance.loaders.models.base import Model, Stated
 from pytest_invariance.loaders.models.huggingface.source import Source, quiet
 from pytest_invariance.loaders.models.torch_module import TorchModel
@@ -42,7 +42,14 @@ class Task(TorchModel):
     def prepare(self, inputs: Any) -> Any:
         return inputs
 
+    def runs_singly(self, batch: Batch) -> bool:
+        """Whether these rows would disturb each other in one batch, whatever `batch_size` says."""
+        return self.batch_rows == 1
+
     def answer(self, batch: Batch) -> Any:
+        if len(batch) > 1 and self.spec.select is None and self.runs_singly(batch):
+            parts = [self.answer(batch.take(np.array([index]))) for index in range(len(batch))]
+            return torch.cat(parts) if is_tensor(parts[0]) else [row for part in parts for row in part]
         prepared = self.prepared(batch)
         with quiet():
             encoded = self.encode(prepared)
