@@ -22,7 +22,7 @@ def lineage_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict
     if not any(id(weights) in groups for weights in model.parameters()):
         raise InvarianceError("lineage_of: the optimizer holds none of this model's parameters. Pass the two together.")
     settings: dict[str, Any] = {"name": type(optimizer).__name__}
-    rates = [group.get("initial_lr", group.get("lr")) for group in optimizer.param_groups]
+    rates: list[Any] = [group.get("initial_lr", group.get("lr")) for group in optimizer.param_groups]
     if None not in rates:
         settings["lr"] = _one_or_all(map(float, rates))
     found = {"weight_decay": _weight_decay(model, optimizer, groups), "dropout": _dropout(model)}

@@ -10,7 +10,7 @@ checks:
 
   ignores-tilt:
     why: A feeder skews a page by a degree or two. A page on its side is another matter, and outside this claim.
-    nuisance: {rotate: {degrees: {min: -2.0, max: 2.0}, fill: 1}}
+    nuisance: {rotate: {degrees: {min: -2.0, max: 2.0}, fill: white}}
     max: {flip_rate: 1%}
 
   accurate:

@@ -9,7 +9,7 @@ checks:
     max: {mean_change: 0.06}
 
   keeps-bump:
-    why: The peak at 0.25 is real, and stands 0.7 above the curve to its right.
+    why: The peak at 0.25 is real, and stands 0.6 above the curve to its right.
     signal: {set: {x: 0.25}}
     expect: rises
     where: {x: {min: 0.5, max: 0.6}}

@@ -11,7 +11,7 @@ from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.checks import run_check
 from pytest_invariance.engine.compare_arms import Checkpoint, Entrant
 from pytest_invariance.engine.compare_matching import changes_of, losses_of, notices_on, partners_of
-from pytest_invariance.engine.compare_measures import Scored, measures_of
+from pytest_invariance.engine.compare_measures import LARGEST, Scored, measures_of
 from pytest_invariance.engine.compare_verdict import findings_on, verdict_from
 from pytest_invariance.engine.experiment import Experiment, Plan
 from pytest_invariance.engine.settings import Settings
@@ -74,11 +74,17 @@ def _verdicts_on(checkpoint: Checkpoint, bench: Bench) -> Verdicts:
     for check in bench.contract.checks:
         with about(f"check {check.name}"), guarded("it"):
             verdict = run_check(Experiment(Plan(bench, check), bench.subject(bench.tested, check)), tested=False)
-            for result in verdict.results:
-                if result.slice is None and result.value is None:
-                    raise InvarianceError(f"{result.metric} is undefined, as {result.note}. Compare on another metric.")
+            _require_figures(verdict)
         verdicts[check.name] = verdict
     return verdicts
+
+
+def _require_figures(verdict: Verdict) -> None:
+    for result in verdict.results:
+        if result.slice is None and result.value is None:
+            raise InvarianceError(f"{result.metric} is undefined, as {result.note}. Compare on another metric.")
+        if abs(result.value or 0) > LARGEST:
+            raise InvarianceError(f"{result.metric} is {result.value:.3g}. Training diverged: mend that run.")
 
 
 def _objections(check: Check) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pytest_invariance.engine.compare_arms import Entrant
-from pytest_invariance.engine.compare_measures import spread_of
+from pytest_invariance.engine.compare_measures import LARGEST, spread_of
 from pytest_invariance.engine.lineage_record import Facts, differences, file_beside
 from pytest_invariance.errors import listed, shown_path
 from pytest_invariance.results.comparison import Spread
@@ -27,7 +27,7 @@ def losses_of(arm: Entrant) -> dict[str, Spread]:
     losses = {}
     for name in ("train", "validation"):
         stated = [(each.lineage or {}).get(f"loss.{name}") for each in arm.checkpoints]
-        numbers = [value for value in stated if isinstance(value, int | float) and abs(value) < 1e150]
+        numbers = [value for value in stated if isinstance(value, int | float) and abs(value) < LARGEST]
         if len(numbers) == len(stated):
             losses[name] = spread_of(numbers)
     return losses

@@ -13,6 +13,8 @@ from pytest_invariance.metrics.base import Metric
 from pytest_invariance.results.comparison import Cell, Contrast, Direction, Measure, Question, Spread
 from pytest_invariance.results.verdict import Result, Verdict
 
+LARGEST = 1e150
+"""A variance of larger values would overflow."""
 _LEVEL = 0.95
 _NEGLIGIBLE = 1e-5
 """As a share of the values. Seeds that agree exactly would otherwise make rounding look like a real difference."""
@@ -101,7 +103,7 @@ def measures_of(check: Check, arms: Sequence[Scored], *, has_say: bool) -> Itera
                     arm=arm.arm,
                     spread=spread,
                     contrast=None if arm is arms[0] else contrast_of(spread, spreads[0], arm.partners, aim.better),
-                    within_limit=sum(result.status != "fail" for result in own),
+                    within_limit=sum(not result.breaks_check for result in own),
                     slices=[result.slice for result in own if result.slice],
                 )
                 for arm, own, spread in zip(arms, results, spreads, strict=True)

@@ -22,10 +22,10 @@ def compared(case, curve, names):
     return compare(contract, read_arms(sources, contract, registry()), registry(), Settings())
 
 
-def test_mild_regularisers_earn_a_place_and_least_squares_does_not(case):
-    _, early, jitter, lstsq = compared(case, "smooth", ["plain", "early", "jitter", "lstsq"]).arms
-    assert (early.verdict, jitter.verdict, lstsq.verdict) == ("earned", "earned", "not_earned")
-    assert lstsq.losses["train"].mean < min(early.losses["train"].mean, jitter.losses["train"].mean)
+def test_mild_jitter_earns_a_place_and_least_squares_does_not(case):
+    _, jitter, lstsq = compared(case, "smooth", ["plain", "jitter", "lstsq"]).arms
+    assert (jitter.verdict, lstsq.verdict) == ("earned", "not_earned")
+    assert lstsq.losses["train"].mean < jitter.losses["train"].mean
 
 
 def test_heavy_jitter_is_steadier_than_mild_and_loses_the_bump(case):

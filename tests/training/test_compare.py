@@ -118,6 +118,14 @@ def test_a_signal_that_neither_arm_follows_is_not_kept(study):
     assert study.answers()[1][1] == "unclear"
 
 
+def test_a_signal_is_kept_if_no_more_seeds_lose_it_than_the_controls(study):
+    study.arm("plain", PLAIN).arm("new", GOOD)
+    study.repo.write("runs/new-0.json", json.dumps({"junk": 0.1, "signal": 0.8}))
+    assert study.answers()[1][1] == "unclear"
+    study.repo.write("runs/plain-0.json", json.dumps({"junk": 0.5, "signal": 0.8}))
+    assert study.answers()[1][1] == "yes"
+
+
 def test_an_ignored_signal_is_lost_however_loose_its_limit(study):
     study.contract(follows=CHECKS["follows"].replace("0.1", "99"))
     assert study.arm("plain", PLAIN).arm("new", GOOD, signal=0).answers()[1][1] == "no"
@@ -216,6 +224,11 @@ def test_a_seed_that_diverged_ends_the_comparison(study):
     refusal = study.arm("plain", PLAIN).arm("new", [0.1, "nan", 0.2]).refusal()
     assert "the arm new, checkpoint runs/new-1.json: check steady" in refusal
     assert "NaN" in refusal
+
+
+def test_figures_too_large_to_average_end_it_too(study):
+    study.contract(steady=None, follows=None)
+    assert "Training diverged" in study.arm("plain", PLAIN).arm("new", [0.1, 1e152]).refusal()
 
 
 def test_the_plot_puts_each_interval_on_the_controls_scale(study):
