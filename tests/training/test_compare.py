@@ -259,3 +259,13 @@ def test_the_command_writes_every_format_and_leaves_no_stale_one(study, capsys):
     study.repo.write("runs/new-0.json", "{")
     assert main([*command, "--json=out/c.json"]) == 2
     assert not report.exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--redact"]])
+def test_redaction_covers_slices_and_what_the_model_prints(study, capsys, options):
+    study.contract("slices: [ward]")
+    study.repo.table(signal=[0, 1], junk=[1, -1], rare=[0, 0], y=[0, 1], ward=["oncology", "oncology"])
+    study.repo.write("model.py", MODEL.replace("lambda d: ", "lambda d: print(d) or "))
+    study.arm("plain", PLAIN).arm("new", GOOD)
+    assert main(["compare", "m.contract.yaml", "--arm=plain=runs/plain-*", "--arm=new=runs/new-*", *options]) == 0
+    assert ["oncology" in text for text in capsys.readouterr()] == [not options] * 2

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.compare_html import comparison_html
@@ -44,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help=f"write the {name} report to this file")
     parser.add_argument("--seed", type=int, metavar="N", help="use this seed for the draws instead of the contract's")
     parser.add_argument("--device", metavar="NAME", help="run the models on this device")
+    parser.add_argument("--redact", action="store_true", help="number the slices, and show no row contents")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -63,9 +67,12 @@ def run(args: argparse.Namespace) -> None:
             raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
         with writing(name, path):
             discard(path)  # an error must not leave an earlier verdict in its place
-    settings = Settings(root=project.root, seed=args.seed, device=args.device)
-    with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the report
-        comparison = compare(contract, arms, project.registry, settings, _announce)
+    settings = Settings(root=project.root, seed=args.seed, device=args.device, redact=args.redact)
+    announce = partial(_announce, sys.stderr)
+    # What the user's code prints is no part of the report, and may hold rows.
+    chatter = io.StringIO() if settings.redact else sys.stderr
+    with redirect_stdout(chatter), redirect_stderr(chatter):
+        comparison = compare(contract, arms, project.registry, settings, announce)
     print(comparison_text(comparison))
     for name, path in destinations.items():
         with writing(name, path):
@@ -73,6 +80,6 @@ def run(args: argparse.Namespace) -> None:
         print(printable(f"{name} report: {shown_path(path)}"))
 
 
-def _announce(checkpoint: Path) -> None:
-    if sys.stderr.isatty():
-        print(printable(f"running {shown_path(checkpoint)}"), file=sys.stderr)
+def _announce(stream: TextIO, checkpoint: Path) -> None:
+    if stream.isatty():
+        print(printable(f"running {shown_path(checkpoint)}"), file=stream)
