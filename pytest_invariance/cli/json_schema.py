@@ -48,6 +48,11 @@ def _required(*keys: str) -> Json:
     return {"required": list(keys)}
 
 
+def _removable(keys: Mapping[str, Json]) -> dict[str, Json]:
+    """In a section that can be overridden, a null takes a key away."""
+    return {name: {**_any_of(key, _NULL), "description": key["description"]} for name, key in keys.items()}
+
+
 _EACH = _closed({"each": {"type": "array", "minItems": 1}}, required=["each"])
 
 
@@ -74,13 +79,9 @@ class _Builder:
         self.defs: Json = top["$defs"]
         self._names = {model: ref["$ref"].rpartition("/")[2] for (model, _), ref in refs.items()}
 
-    def keys(self, model: type[Schema], /, *, nullable: bool = False, **replaced: Json) -> dict[str, Json]:
-        """A model's properties. In a section that can be overridden, a null takes a key away."""
-        keys = {}
-        for name, own in self.defs[self._names[model]]["properties"].items():
-            schema = replaced.get(name, own)
-            keys[name] = {**(_any_of(schema, _NULL) if nullable else schema), "description": own.get("description", "")}
-        return keys
+    def keys(self, model: type[Schema], /, **replaced: Json) -> dict[str, Json]:
+        own = self.defs[self._names[model]]["properties"]
+        return {name: {**replaced.get(name, key), "description": key["description"]} for name, key in own.items()}
 
     def step(self, kinds: Iterable[type[Step]]) -> Json:
         bare, bodies = set(), dict[str, list[Json]]()
@@ -129,24 +130,21 @@ class _Builder:
         )
 
     def contract(self) -> Json:
-        model = self.keys(ModelSpec, nullable=True, output={"enum": sorted(self.registry.outputs)})
+        model = _removable(self.keys(ModelSpec, output={"enum": sorted(self.registry.outputs)}))
         types = {"enum": sorted(self.registry.inputs.keys() - {"table"})}
         column: Json = {"type": ["string", "integer"]}
-        slicing = _any_of(column, _list(column), _ref("filter"))
+        data = _removable(self.keys(DataSpec, type=types, inputs=_any_of(_list(column), column, _named(types))))
+        values, slicing = _any_of(_VALUE, _list(_VALUE)), _any_of(column, _list(column), _ref("filter"))
         shared = {
             "transform": self.step(self.transforms),
             "limits": self.limits(),
-            "filter": _named(
-                _any_of(_VALUE, _list(_VALUE), _closed(self.keys(Condition, one_of=_list(_VALUE), **{"not": {}})))
-            ),
+            "filter": _named(_any_of(values, _closed(self.keys(Condition, **{"one_of": values, "not": values})))),
             "slices": _any_of(_list(slicing), slicing, _NULL),
         }
         keys = self.keys(
             ContractSpec,
             model=_closed(model),
-            data=_closed(
-                self.keys(DataSpec, nullable=True, type=types, inputs=_any_of(_list(column), column, _named(types)))
-            ),
+            data=_closed(data),
             checks=_named(_any_of(self.check(), _NULL)),
             slices=_ref("slices"),
             baseline=_any_of(_closed(self.keys(Recorded)), _closed(model), _NULL),

@@ -32,8 +32,12 @@ def preview(bench: Bench, check: Check, count: int) -> Verdict:
             edited = np.flatnonzero(edit.counted())
             read, changed = read + len(batch), changed + len(edited)
             for index in edited[: count - len(examples)]:
-                shown = {"inputs": input_changes(edit, index, pictures=True), "parameters": drawn_values(edit, index)}
-                examples.append(Example(row=batch.rows[index], before=_NO_OUTPUT, after=_NO_OUTPUT, **shown))
+                row, inputs, drawn = (
+                    batch.rows[index],
+                    input_changes(edit, index, pictures=True),
+                    drawn_values(edit, index),
+                )
+                examples.append(Example(row=row, inputs=inputs, parameters=drawn, before=_NO_OUTPUT, after=_NO_OUTPUT))
         if not examples:
             raise InvarianceError(f"{plan.chain} changes none of the {len(rows):,} rows of {plan.data.name}.")
     examples.sort(key=lambda example: example.row)

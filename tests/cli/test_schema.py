@@ -43,7 +43,7 @@ def test_it_accepts_the_examples(file):
         ("hflip", "hflipp"),
         ("hflip", "rotate"),
         ("column: x", "colum: x"),
-        ("{min: 1, max: 2}", "[1, 2]"),
+        ("hflip", "{rotate: [1, 2]}"),
         ("{min: 1, max: 2}", "5%"),
         ("{min: 3}", "{over: 3}"),
         ("expect: rises, ", ""),
