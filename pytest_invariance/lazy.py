@@ -15,12 +15,15 @@ __all__ = ["Array", "extra", "is_tensor", "np", "pd", "special", "torch"]
 class _Deferred:
     def __init__(self, name: str) -> None:
         self._name = name
+        self._module: ModuleType | None = None
 
     def __getattr__(self, attribute: str) -> Any:
         # Tools that scan a module's globals ask for dunders, and must not set off the import.
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        return getattr(sys.modules.get(self._name) or importlib.import_module(self._name), attribute)
+        if self._module is None:  # not from `sys.modules`, which may hold one that another thread is still importing
+            self._module = importlib.import_module(self._name)
+        return getattr(self._module, attribute)
 
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ else:
 
 
 def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, torch.Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def extra(module: str, name: str, purpose: str) -> ModuleType:

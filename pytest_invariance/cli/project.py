@@ -20,6 +20,7 @@ from pytest_invariance.registry import Registry
 class Project:
     root: Path
     registry: Registry
+    redact: bool
 
     def read(self, file: Path) -> Contract:
         return read_contract(file.absolute(), self.registry)
@@ -36,7 +37,7 @@ def project_at(path: Path) -> Project:
         def pytest_cmdline_main(self, config: pytest.Config) -> Any:
             registry = Registry()
             config.hook.pytest_invariance_register(registry=registry)
-            found.append(Project(config.rootpath, registry))
+            found.append(Project(config.rootpath, registry, config.getini("invariance_redact")))
             return 0
 
     said = io.StringIO()

@@ -29,8 +29,11 @@ def schema():
 
 @every_page
 def test_contracts_are_valid(page, repo, schema):
-    for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if language == "yaml" and (not title or title.endswith(".contract.yaml")):
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    own_names = [name for *_, text in blocks for name in re.findall(r'^    name = "(\w+)"', text, re.MULTILINE)]
+    for language, title, text in blocks:
+        built_in = not any(f"{name}:" in text for name in own_names)
+        if language == "yaml" and built_in and (not title or title.endswith(".contract.yaml")):
             keys = yaml.safe_load(text)
             schema.validate({"extends": "a fragment", **keys})
             if {"model", "data", "checks"} <= keys.keys() and not title:

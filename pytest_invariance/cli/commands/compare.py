@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
             raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
         with writing(name, path):
             discard(path)  # an error must not leave an earlier verdict in its place
-    settings = Settings(root=project.root, seed=args.seed, device=args.device, redact=args.redact)
+    settings = Settings(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
     announce = partial(_announce, sys.stderr)
     # What the user's code prints is no part of the report, and may hold rows.
     chatter = io.StringIO() if settings.redact else sys.stderr

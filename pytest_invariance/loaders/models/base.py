@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.fields import name_of
+from pytest_invariance.inputs.image import ImageInput, to_tensor
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.models.class_order import positions
 from pytest_invariance.loaders.models.nested import collated, split_rows
@@ -76,6 +77,8 @@ class Model(ABC):
 
     def prepared(self, batch: Batch) -> Any:
         inputs = self.receive(batch)
+        if self.spec.preprocess and self.spec.preprocess.load() is to_tensor:
+            return _images_as_tensors(batch, inputs)
         if self.spec.preprocess_each:
             return collated([self.spec.preprocess_each(row) for row in split_rows(inputs)])
         return self.spec.preprocess(inputs) if self.spec.preprocess else self.prepare(inputs)
@@ -114,6 +117,15 @@ class Model(ABC):
         from pytest_invariance.loaders.models.objects import adopt
 
         return adopt(other, self.spec)
+
+
+def _images_as_tensors(batch: Batch, inputs: Any) -> Any:
+    """`to_tensor` is no plain function of the batch: only the data knows its range and where its channels are."""
+    images = {name: source for name, source in batch.data.inputs.items() if isinstance(source, ImageInput)}
+    if not images:
+        raise InvarianceError("`preprocess: to_tensor` is for images. Remove it, or declare `type: image`.")
+    tensors = {name: to_tensor(batch[name], source.layout) for name, source in images.items()}
+    return {**inputs, **tensors} if batch.data.layout == "mapping" else next(iter(tensors.values()))
 
 
 class ModelFormat(ABC):

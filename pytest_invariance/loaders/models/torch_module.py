@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -97,7 +98,8 @@ class TorchModel(Model):
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         other = copy.copy(self)
-        other.module = copy.deepcopy(self.module)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's own, on an exported graph
+            other.module = copy.deepcopy(self.module)
         edit(other.module)
         other._read_precision()
         return other
