@@ -176,19 +176,13 @@ def thumbnail(picture: Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def to_tensor(images: Any, layout: PixelLayout | None = None) -> Any:
-    """`preprocess: to_tensor`: float32 (N, C, H, W), from 0 to 1. Of several inputs, it converts the image files."""
-    if isinstance(images, Mapping):
-        return {
-            name: to_tensor(values) if isinstance(values, list) and is_picture(values[0]) else values
-            for name, values in images.items()
-        }
-    stack = np.asarray(untensored(images)) if getattr(images, "ndim", 1) > 1 else stacked(images)
+def to_tensor(images: Column, layout: PixelLayout) -> Any:
+    """`preprocess: to_tensor`: a column of images as float32 (N, C, H, W), from 0 to 1."""
+    stack = images if images.ndim > 1 else stacked(images)
     if stack.dtype == object or stack.ndim not in (3, 4):
         shapes = listed(sorted({np.shape(row) for row in stack}), most=4)
         raise InvarianceError(
             f"to_tensor needs images of one size, and a batch holds the shapes {shapes}. "
             "Resize them in your own `preprocess` or `preprocess_each`."
         )
-    layout = layout or _layout_by_shape(stack, prefer_last=is_picture(images[0]))
     return torch.from_numpy(np.array(layout.planes(stack), np.float32, order="C")).sub_(layout.low).div_(layout.span)

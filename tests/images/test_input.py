@@ -224,10 +224,25 @@ def called(repo, kind, returned):
 
 def test_to_tensor(photo):
     wanted = torch.from_numpy(photo).permute(2, 0, 1)[None] / 255
-    for batch in ([Image.fromarray(photo)], photo[None], torch.from_numpy(photo[None]), wanted):
-        assert torch.equal(to_tensor(batch), wanted)
-    assert to_tensor(GREYS[None]).shape == (1, 1, 3, 4)
-    signed = images(photo[None] / 127.5 - 1, channels="last", range=(-1, 1))
-    assert torch.allclose(to_tensor(signed.column, signed.layout), wanted, atol=1e-6)
+
+    def converted(source):
+        return to_tensor(source.read(np.arange(len(source.column))), source.layout)
+
+    for source in (
+        images(objects([Image.fromarray(photo)])),
+        images(photo[None], channels="last"),
+        images(wanted.numpy()),
+    ):
+        assert torch.equal(converted(source), wanted)
+    assert converted(images(GREYS[None])).shape == (1, 1, 3, 4)
+    assert torch.allclose(converted(images(photo[None] / 127.5 - 1, channels="last", range=(-1, 1))), wanted, atol=1e-6)
     with pytest.raises(InvarianceError, match="one size"):
-        to_tensor([Image.new("RGB", (4, 5)), Image.new("RGB", (5, 4))])
+        converted(images(objects([Image.new("RGB", (4, 5)), Image.new("RGB", (5, 4))])))
+
+
+def test_to_tensor_honours_the_datas_range(repo):
+    np.savez("data.npz", x=np.full((2, 4, 4), 16, "uint8"), y=[1, 1])
+    repo.model("d.mean((1, 2, 3))")
+    model = "predict: model:predict, preprocess: to_tensor, output: values"
+    verdict = repo.verdict("max: {mae: 0}", model, "path: data.npz, input: x, type: image, label: y, range: [0, 16]")
+    assert verdict.status == "pass"
