@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import copy
+from typing import Any
 
 from pydantic import Field
 
@@ -29,11 +30,10 @@ class CallExpectation(Expectation):
         repeated = next((drawn for step, drawn, *_ in edit if isinstance(step, Call)), edit.draws[0])
         with globals_restored(), located(self.function.place):
             for index, output in enumerate(kind.export(clean)):
-                parameters = {name: value for drawn in edit.draws for name, value in drawn.of(index).items()}
                 seed_globals(int(repeated.seeds[index]))
                 with guarded(f"{self.function}, on row {edit.before.rows[index]},"):
                     given = copy.deepcopy(python_value(output))
-                    returned.append(function(given, repeated.generator(index), **parameters))
+                    returned.append(function(given, repeated.generator(index), **_parameters(edit, index)))
             with about(str(self.function)):
                 expected = kind.read(returned, len(clean))
                 if (invalid := kind.invalid(expected)).any():
@@ -41,3 +41,12 @@ class CallExpectation(Expectation):
                         f"it returned None, NaN or infinity for {named_rows(edit.before.rows[invalid])}."
                     )
         return expected
+
+
+def _parameters(edit: Edit, index: int) -> dict[str, Any]:
+    """One row's. A name that several steps share, as `add` and `multiply` share `by`, holds a list in their order."""
+    found: dict[str, list[Any]] = {}
+    for drawn in edit.draws:
+        for name, value in drawn.of(index).items():
+            found.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}

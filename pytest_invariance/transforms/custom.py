@@ -11,13 +11,15 @@ from pydantic import ConfigDict, Field
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import is_missing
 from pytest_invariance.draws import Draws, globals_restored, seed_globals
-from pytest_invariance.errors import InvarianceError, about, listed, located, unknown
+from pytest_invariance.errors import InvarianceError, about, listed, located, named_rows, unknown
 from pytest_invariance.fields import FunctionName, Name, Plain
 from pytest_invariance.inputs.base import Input
 from pytest_invariance.lazy import np, pd
 from pytest_invariance.parameters import Param
 from pytest_invariance.transforms.base import Transform
 from pytest_invariance.usercode import guarded
+
+_REPEATED_ROWS = 16  # a coin of the function's own falls the same way on all of them once in 65,536 runs
 
 
 class RowTransform(Transform):
@@ -74,6 +76,28 @@ class Call(RowTransform):
         return not (declared and (declared.annotation in (float, "float") or isinstance(declared.default, float)))
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
+        repeated: list[int] = batch.data.derived(("repeated", self.function), list)
+        if not repeated:  # a first call may import torch or build a model, which would use up that row's draws
+            first = np.arange(len(batch))[:1]
+            self._edited(batch.take(first), draws.take(first))
+        edited = self._edited(batch, draws)
+        if len(repeated) < _REPEATED_ROWS:
+            changed = np.flatnonzero(edited.differs_from(batch))[:_REPEATED_ROWS]
+            self._require_repeat(batch.take(changed), draws.take(changed), edited.take(changed))
+            repeated += changed.tolist()
+        return edited
+
+    def _require_repeat(self, batch: Batch, draws: Draws, edited: Batch) -> None:
+        """Otherwise a verdict would change between runs, and a report would show other inputs than the model got."""
+        if (unequal := self._edited(batch, draws).differs_from(edited)).any():
+            raise InvarianceError(
+                f"{self.function} gave another result when it was called again on {named_rows(batch.rows[unequal])}. "
+                "It has a generator of its own: seed that from `rng` in each call, as in albumentations' "
+                "`set_random_seed(int(rng.integers(2**32)))`. Or store its results in a column, and use `paired`.",
+                self.function.place,
+            )
+
+    def _edited(self, batch: Batch, draws: Draws) -> Batch:
         function, returned = self.function.load(), []
         with globals_restored(), located(self.function.place):
             for index, row in enumerate(batch.rows):
