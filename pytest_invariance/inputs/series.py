@@ -37,9 +37,13 @@ class SeriesInput(ArrayInput):
         channels = steps_last.reshape(-1, steps_last.shape[-1]).real.astype(float)
         if value.size > 8:  # the first numbers would not show an edit of another channel, or of later steps
             known = np.isfinite(channels)
-            means = np.where(known, channels, 0).sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+            numbers = np.where(known, channels, 0)
+            means = numbers.sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+            means[np.abs(means) < 1e-6 * np.abs(numbers).max(axis=1)] = 0  # a whole wave's, but for rounding
             gaps = f", {(~known).sum():,} missing" if not known.all() else ""
-            text = f"mean {first_of(means)}{gaps} ({' x '.join(map(str, value.shape))})"
+            text = (
+                f"mean {first_of(means)}{gaps}; last {first_of(channels[:, -1])} ({' x '.join(map(str, value.shape))})"
+            )
         return ShownInput(text=text, series=[*map(_thinned, channels[:_PLOTTED_CHANNELS])] if pictures else None)
 
 

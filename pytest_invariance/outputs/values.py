@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
 from pytest_invariance.step_motion import StepMotion
+
+_SHOWN_NUMBERS = 6
 
 
 def reduced(reduce: Callable[..., Any], values: Array) -> Array:
@@ -41,12 +44,18 @@ def difference(observed: Array, expected: Array, what: str = "expected output") 
     return np.asarray(observed - expected.reshape(observed.shape))
 
 
+def _written(item: Array) -> str:
+    return f"[{listed(item, _written)}]" if item.ndim else f"{item:.6g}"
+
+
 class Values(OutputKind):
     """A number, a vector or a series."""
 
     name = "values"
     traits = frozenset({"numbers", "values", "level"})
     space = "steps"
+    _item_axes = 0
+    """The last axes of an output, which reports keep together."""
 
     def read(self, raw: Any, count: int) -> Array:
         values = numbers_of(raw, count, self.name)
@@ -86,12 +95,16 @@ class Values(OutputKind):
         return Followed(expected, self.change(expected if observed is clean else observed, expected))
 
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
-        numbers = np.ravel(output)
-        if numbers.size > 6 and other is not None and np.size(other) == numbers.size:
-            worst = int(np.nan_to_num(np.abs(numbers - np.ravel(other)), nan=-1).argmax())
-            return ShownOutput(text=f"{numbers[worst]:.6g} at position {worst} of {numbers.size}")
-        text = listed(numbers, "{:.6g}".format, 6)
-        return ShownOutput(text=text if numbers.size == 1 else f"[{text}]")
+        output = np.asarray(output)
+        shape = output.shape[: output.ndim - self._item_axes]
+        items = output.reshape(math.prod(shape), *output.shape[len(shape) :])
+        if output.size > _SHOWN_NUMBERS and other is not None and np.size(other) == output.size:
+            gaps = np.nan_to_num(np.abs(items - np.reshape(other, items.shape)), nan=-1)
+            worst = int(gaps.reshape(len(items), -1).max(axis=1).argmax())
+            position, size = listed(np.unravel_index(worst, shape)), " x ".join(map(str, shape))
+            return ShownOutput(text=f"{_written(items[worst])} at position {position} of {size}")
+        text = listed(items, _written, _SHOWN_NUMBERS // math.prod(items.shape[1:]))
+        return ShownOutput(text=text if len(items) == 1 else f"[{text}]")
 
     def read_labels(self, labels: Column) -> Array:
         several = labels.ndim > 1 or np.ndim(labels[0])
@@ -105,7 +118,7 @@ class Values(OutputKind):
         return np.asarray(labels if labels.dtype == bool else numbers_in(labels), float)
 
     def show_label(self, label: Any) -> str:
-        return self.show(label).text
+        return Values(self.options).show(label).text
 
 
 class Intervals(Values):
@@ -113,6 +126,7 @@ class Intervals(Values):
 
     name = "intervals"
     traits = frozenset({"numbers", "intervals", "level"})
+    _item_axes = 1
 
     def read(self, raw: Any, count: int) -> Array:
         if isinstance(raw, dict) and raw.keys() == {"lower", "upper"}:
