@@ -18,6 +18,7 @@ from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.results.lineage import LineageReport
 from pytest_invariance.results.verdict import Verdict
 
+_MOST_LINES = 30
 _SPLIT = re.compile(r"^(val|valid|validation|eval|dev|test|train)[_/. -]")
 _RANKS_LIKE = {
     "acc": "accuracy",
@@ -50,9 +51,15 @@ def run_lineage(bench: Bench, lineage: Lineage) -> Verdict:
     return Verdict(
         id=lineage.name,
         status="fail" if faults else "pass",
-        reasons=faults,
-        lineage=LineageReport(facts=facts, differences=changes, cautions=cautions),
+        reasons=_capped(faults),
+        lineage=LineageReport(facts=facts, differences=_capped(changes), cautions=cautions),
     )
+
+
+def _capped(lines: list[str]) -> list[str]:
+    """A record may hold a trainer's whole configuration."""
+    rest = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], f"... and {rest:,} more"] if rest > 0 else lines
 
 
 def _tested_record(bench: Bench, lineage: Lineage) -> tuple[TrainingRecord, list[str]]:

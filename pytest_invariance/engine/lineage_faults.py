@@ -11,7 +11,6 @@ from pytest_invariance.engine.lineage_record import TrainingRecord
 from pytest_invariance.errors import nearest, quoted, shortened
 from pytest_invariance.fields import as_list, as_number, as_number_or_percent, as_share
 
-_MOST_FAULTS = 20
 _MISSPELT = 0.85
 
 
@@ -79,11 +78,10 @@ _REGULARIZERS = {
 
 def faults_of(record: TrainingRecord) -> list[str]:
     """All of them, each with its line."""
-    found = [
+    return [
         f"{place_of(record.keys, *path) or record.place}: {'.'.join(map(str, path))} {fault}"
         for path, fault in _faults(record.keys)
     ]
-    return found[:_MOST_FAULTS] + [f"... and {len(found) - _MOST_FAULTS:,} more"] * (len(found) > _MOST_FAULTS)
 
 
 Faults = Iterator[tuple[tuple[Any, ...], str]]

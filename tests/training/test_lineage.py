@@ -114,6 +114,11 @@ def test_it_says_how_the_baseline_was_trained_differently(repo, judge):
     ]
 
 
+def test_a_long_list_of_differences_is_cut_short(repo, judge):
+    repo.write("old.lineage.yaml", yaml.safe_dump(WHOLE | {"config": dict.fromkeys(range(100), 1)}))
+    assert judge(WHOLE, "baseline: {checkpoint: old.bin}").lineage.differences[30:] == ["... and 70 more"]
+
+
 def test_another_checkpoint_is_judged_on_its_own_record(repo, judge):
     other = repo.write("other.bin", "other")
     assert "may not describe other.bin" in judge(WHOLE, checkpoint=other).lineage.cautions[0]
