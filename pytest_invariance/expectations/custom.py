@@ -13,7 +13,7 @@ from pytest_invariance.fields import FunctionName
 from pytest_invariance.lazy import Array
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.transforms.chain import Edit
-from pytest_invariance.transforms.custom import Call
+from pytest_invariance.transforms.custom import Call, require_signature
 from pytest_invariance.usercode import guarded
 
 
@@ -27,6 +27,7 @@ class CallExpectation(Expectation):
 
     def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
         function, returned = self.function.load(), []
+        require_signature(self.function, "output", {name: None for drawn in edit.draws for name in drawn.parameters})
         repeated = next((drawn for step, drawn, *_ in edit if isinstance(step, Call)), edit.draws[0])
         with globals_restored(), located(self.function.place):
             for index, output in enumerate(kind.export(clean)):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -17,9 +18,21 @@ from pytest_invariance.inputs.base import Input
 from pytest_invariance.lazy import np, pd
 from pytest_invariance.parameters import Param
 from pytest_invariance.transforms.base import Transform
-from pytest_invariance.usercode import guarded
+from pytest_invariance.usercode import Function, guarded
 
 _REPEATED_ROWS = 16  # a coin of the function's own falls the same way on all of them once in 65,536 runs
+
+
+def require_signature(function: Function, first: str, parameters: Collection[str]) -> None:
+    with suppress(ValueError):  # compiled functions may have no signature
+        try:
+            inspect.signature(function.load()).bind(first, "rng", **dict.fromkeys(parameters))
+        except TypeError as error:
+            raise InvarianceError(
+                f"{function} cannot be called with ({', '.join([first, 'rng', *parameters])}): {error}. "
+                "Give it those parameters, or wrap it in a function that has them.",
+                function.place,
+            ) from None
 
 
 class RowTransform(Transform):
@@ -70,6 +83,10 @@ class Call(RowTransform):
     model_config = ConfigDict(extra="allow")
 
     __pydantic_extra__: dict[str, Param[Plain]]
+
+    def check(self, data: Dataset) -> None:
+        super().check(data)
+        require_signature(self.function, "input", self.parameters())
 
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
         declared = inspect.signature(self.function.load()).parameters.get(parameter)

@@ -15,10 +15,9 @@ from torchmetrics.functional.text import word_error_rate
 from workspace import result, value
 
 RERANKER, WRITER, LISTENER = "cross-encoder/ms-marco-MiniLM-L6-v2", "google/flan-t5-small", "openai/whisper-tiny"
-CAPITALS = {
-    **{"France": "Paris", "Japan": "Tokyo", "Egypt": "Cairo", "Peru": "Lima", "Kenya": "Nairobi", "Spain": "Madrid"},
-    **{"Italy": "Rome", "Norway": "Oslo", "Cuba": "Havana", "Greece": "Athens", "Canada": "Ottawa", "Ghana": "Accra"},
-}
+LANDS = ["France", "Japan", "Egypt", "Peru", "Kenya", "Spain", "Italy", "Norway", "Cuba", "Greece", "Canada", "Ghana"]
+CITIES = ["Paris", "Tokyo", "Cairo", "Lima", "Nairobi", "Madrid", "Rome", "Oslo", "Havana", "Athens", "Ottawa", "Accra"]
+CAPITALS = dict(zip(LANDS, CITIES, strict=True))
 MOODS = {"wonderful": "yes", "delightful": "yes", "superb": "yes", "dreadful": "no", "boring": "no", "awful": "no"}
 
 either_model = pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.hub)], ids=["tiny", "hub"])

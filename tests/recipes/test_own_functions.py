@@ -37,3 +37,10 @@ def test_expect_gets_each_value_of_a_name_that_steps_share(repo):
     repo.write("edits.py", "def both(output, rng, by): return (output + by[0]) * by[1]")
     chain = "[{add: {min: 1, max: 5}}, {multiply: 3}]"
     assert repo.verdict(f"signal: {chain}, expect: {{call: 'edits:both'}}, max: {{max_change: 0}}").status == "pass"
+
+
+def test_a_function_of_another_form_is_told_how_it_is_called(repo):
+    repo.write("edits.py", "def edit(x): return x + 1\ndef same(output, rng): return output")
+    assert_error(repo.verdict(CHECK), "edits:edit cannot be called with (input, rng)")
+    verdict = repo.verdict("nuisance: {add: 1}, expect: {call: 'edits:same'}, max: {max_change: 0}")
+    assert_error(verdict, "edits:same cannot be called with (output, rng, by)")
