@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_invariance.columns import Column, objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, listed
 from pytest_invariance.inputs.cells import numbers_in
-from pytest_invariance.lazy import Array, np
+from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
@@ -129,7 +129,7 @@ class Intervals(Values):
     _item_axes = 1
 
     def read(self, raw: Any, count: int) -> Array:
-        if isinstance(raw, dict) and raw.keys() == {"lower", "upper"}:
+        if isinstance(raw, Mapping | pd.DataFrame) and {"lower", "upper"} <= set(raw):
             raw = raw["lower"], raw["upper"]
         if isinstance(raw, tuple) and len(raw) == 2:
             raw = np.stack([np.asarray(untensored(end)) for end in raw], axis=-1)

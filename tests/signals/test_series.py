@@ -7,6 +7,8 @@ from scipy import ndimage, stats
 from workspace import assert_error, printed, value
 
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.outputs.base import OutputOptions
+from pytest_invariance.outputs.values import Intervals, Values
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -194,3 +196,21 @@ def test_a_long_series_is_shown_thinned(repo):
     series = repo.bench().data.inputs["x"]
     (channel,) = series.show(series.column[0], 0).series
     assert channel[0] is None and len(channel) <= 120 and channel[-1] > 9900
+
+
+@pytest.mark.parametrize("ends", ["dict(upper=d.x + 1, mean=d.x, lower=d.x)", "d.assign(upper=d.x + 1, lower=d.x)"])
+def test_named_ends_are_found_among_other_outputs(repo, ends):
+    repo.table(x=[0.0, 0.0, 0.0, 0.0], y=[0.5, 1.0, -0.5, 0.2])
+    repo.model(ends)
+    verdict = repo.verdict(
+        "min: {coverage: 0.5}", "predict: model:predict, output: intervals", "path: data.csv, label: y"
+    )
+    assert value(verdict, "coverage") == 0.75
+
+
+def test_a_report_keeps_a_band_in_pairs_and_gives_positions_by_axis():
+    band, options = np.arange(8.0).reshape(4, 2), OutputOptions()
+    moved = band + (band == 5)
+    assert Intervals(options).show(band).text == "[[0, 1], [2, 3], [4, 5] and 1 more]"
+    assert Intervals(options).show(moved, band).text == "[4, 6] at position 2 of 4"
+    assert Values(options).show(moved, band).text == "6 at position 2, 1 of 4 x 2"
