@@ -11,7 +11,7 @@ from pydantic import Field
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import Column, objects
 from pytest_invariance.draws import Draws, mixed
-from pytest_invariance.errors import InvarianceError, about, quoted
+from pytest_invariance.errors import InvarianceError, about, listed, quoted
 from pytest_invariance.fields import Name, Names, Scalar
 from pytest_invariance.inputs.cells import (
     CELL_TYPES,
@@ -172,11 +172,13 @@ class SwapColumns(ValueTransform):
     main = "columns"
     input_types = None  # type: ignore[assignment]
 
-    columns: list[Name] = Field(min_length=2, max_length=2, description="The two columns.")
+    columns: list[Name] | None = Field(None, min_length=2, max_length=2, description="The two, where there are more.")
 
     def columns_named(self) -> list[str]:
-        return self.columns
+        return self.columns or []
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
-        first, second = self.columns
+        if not self.columns and len(batch.columns) != 2:
+            raise InvarianceError(f"swap_columns needs `columns`, to say which two inputs: {listed(batch.columns)}.")
+        first, second = self.columns or batch.columns
         return batch.with_columns({first: batch[second], second: batch[first]})

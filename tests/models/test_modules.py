@@ -172,3 +172,10 @@ def test_classes_in_a_doubtful_order(declared, may_reorder):
 def test_rows_of_unequal_shape_are_not_stacked():
     assert [len(row) for row in collated([torch.ones(2), torch.ones(3)])] == [2, 3]
     assert collated([[1, 2], [3, 4]]).shape == (2, 2)
+
+
+def test_samples_refuses_batch_norm_in_training_mode(repo):
+    repo.table(x=[1.0, 2.0, 3.0])
+    repo.write("net.py", "from torch import nn\ndef load(): return nn.Sequential(nn.BatchNorm1d(1), nn.Dropout())")
+    verdict = repo.verdict("nuisance: {add: 9}, max: {max_change: 1}", "load: net:load, samples: 3, output: values")
+    assert_error(verdict, "batch norm 0", ".eval()")

@@ -87,7 +87,8 @@ def test_permute_deals_the_same_values_together_and_within_groups(edit):
 
 
 def test_swap_columns_and_paired(edit):
-    assert edit("{swap_columns: [a, b]}", a=[1, 2], b=[3, 2])[1] == [True, False]
+    assert edit("swap_columns", a=[1, 2], b=[3, 2])[1] == [True, False]
+    assert edit("{swap_columns: [a, c]}", a=[1], b=[2], c=[3])[0].iloc[0].tolist() == [3, 2, 1]
     frame, changed = edit("{paired: b}", a=["x", "y"], b=["z", None])
     assert (frame.a.tolist(), changed) == (["z", "y"], [True, False])
 

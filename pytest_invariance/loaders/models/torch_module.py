@@ -33,6 +33,8 @@ class TorchModel(Model):
         else:
             self.device = chosen_device(self.spec.device)
             module.to(self.device)
+        if self.spec.samples:
+            _refuse_batch_statistics(module)
         self.module = module if self.spec.samples else self.evaluating(module)
         self._read_precision()
 
@@ -115,6 +117,16 @@ def _refuse_nan(module: torch.nn.Module) -> None:
     if spoilt := [name for name, weight in ready if weight.isnan().any()]:
         raise InvarianceError(
             f"its weights hold NaN, in {listed(spoilt)}. Training diverged: use an earlier checkpoint."
+        )
+
+
+def _refuse_batch_statistics(module: torch.nn.Module) -> None:
+    """The probe cannot tell this from the randomness that `samples` allows."""
+    batch_norm = torch.nn.modules.batchnorm._BatchNorm
+    if live := [name for name, layer in module.named_modules() if isinstance(layer, batch_norm) and layer.training]:
+        raise InvarianceError(
+            f"`samples` leaves its mode alone, and its batch norm {listed(live)} is in training mode, so a row's "
+            "output depends on its batch mates. In your own code call `.eval()`, then `.train()` on only the dropout."
         )
 
 
