@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from pytest_invariance.columns import Column, differing
+from pytest_invariance.columns import Column, as_slice, differing
 from pytest_invariance.errors import InvarianceError, unknown
 from pytest_invariance.inputs.base import Input
 from pytest_invariance.lazy import Array, np, pd
@@ -91,10 +91,11 @@ class Batch:
         return replace(self, columns={**self.columns, **columns})
 
     def take(self, indices: Array) -> Batch:
-        if len(indices) == len(self) and np.array_equal(indices, np.arange(len(self))):
+        chosen = as_slice(indices)
+        if isinstance(chosen, slice) and len(indices) == len(self):
             return self
-        columns = {name: column[indices] for name, column in self.columns.items()}
-        return replace(self, rows=self.rows[indices], columns=columns)
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return replace(self, rows=self.rows[chosen], columns=columns)
 
     def differs_from(self, other: Batch) -> Array:
         changed = [differing(other[name], column) for name, column in self.columns.items()]

@@ -40,6 +40,16 @@ def joined(parts: Sequence[Array]) -> Array:
     return objects(row for part in parts for row in part)
 
 
+def as_slice(indices: Array) -> Array | slice:
+    """A run of rows is taken with no copy."""
+    run = len(indices) > 0 and indices.dtype != bool and bool(np.all(np.diff(indices) == 1))
+    return slice(int(indices[0]), int(indices[-1]) + 1) if run else indices
+
+
+def distinct_count(ordered: Array) -> int:
+    return int(np.count_nonzero(np.diff(ordered))) + 1 if len(ordered) else 0
+
+
 def per_row(values: Array, like: Array) -> Array:
     """Shapes one number a row so that it broadcasts along the rows of `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
@@ -54,6 +64,9 @@ def differing(before: Column, after: Column) -> Array:
     """Which rows are not what they were. Two missing values are equal."""
     if before is after or not len(before):
         return np.zeros(len(before), bool)
+    if isinstance(before.dtype, pd.StringDtype) and before.dtype == after.dtype:  # with no Python string made
+        gaps = before.isna(), after.isna()
+        return np.where(gaps[0] | gaps[1], gaps[0] != gaps[1], pd.array(before != after).to_numpy(bool, na_value=False))
     before, after = _comparable(before), _comparable(after)
     if before.shape != after.shape or (before.dtype == object and not all(map(pd.api.types.is_scalar, before[:9]))):
         return np.array([not _same(old, new) for old, new in zip(before, after, strict=True)], bool)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 from types import ModuleType
@@ -9,7 +10,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pytest_invariance.errors import InvarianceError
 
-__all__ = ["Array", "extra", "is_tensor", "np", "pd", "special", "torch"]
+__all__ = ["Array", "extra", "imported_quickly", "is_tensor", "np", "pd", "special", "torch"]
+
+
+def imported_quickly(name: str) -> ModuleType:
+    """A large library makes a million objects and no garbage, and the collector would scan them again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Deferred:
@@ -22,7 +34,7 @@ class _Deferred:
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         if self._module is None:  # not from `sys.modules`, which may hold one that another thread is still importing
-            self._module = importlib.import_module(self._name)
+            self._module = imported_quickly(self._name)
         return getattr(self._module, attribute)
 
 
@@ -45,7 +57,7 @@ def is_tensor(value: object) -> bool:
 def extra(module: str, name: str, purpose: str) -> ModuleType:
     """Imports a module of the optional extra `name`."""
     try:
-        return importlib.import_module(module)
+        return imported_quickly(module)
     except ModuleNotFoundError as error:
         raise InvarianceError(
             f"{purpose} needs {error.name}, which is not installed.\n"

@@ -46,7 +46,7 @@ def transform_strategy(
     chain = Chain(tuple(step.read() for step in written_transforms(transform, spec, registry, None)))
     if chain.varies_model:
         raise InvarianceError(f"{chain} varies the model, and gives no new input. Put it in a contract.")
-    dataset = load_data(spec, (), Path.cwd(), [_OneRow(value)], registry.inputs)
+    dataset = load_data(spec, (), Path.cwd(), _OneRow(value), registry.inputs)
     space, batch = Space(chain.bound(dataset), dataset), dataset.batch(np.arange(1))
     settings = drawing.settings(space)
 

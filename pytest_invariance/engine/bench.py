@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 from pytest_invariance.batch import Dataset
 from pytest_invariance.contract.contract import Check, Contract
 from pytest_invariance.contract.filters import Filter
-from pytest_invariance.contract.fit import head_of, kind_named
+from pytest_invariance.contract.fit import head_of
 from pytest_invariance.document import place_of
 from pytest_invariance.draws import globals_restored, key_of, seed_globals
+from pytest_invariance.engine.heads import kind_for
 from pytest_invariance.engine.labels import LabelColumn
-from pytest_invariance.engine.probe import probe
+from pytest_invariance.engine.probe import answers_alike, probe, witness
 from pytest_invariance.engine.scope import Scope, project_sources
 from pytest_invariance.engine.selection import Aliases, kept_by
 from pytest_invariance.engine.settings import Settings
@@ -26,14 +27,13 @@ from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.data.assemble import load_data
 from pytest_invariance.loaders.files import digest_of
 from pytest_invariance.loaders.models.base import Model
-from pytest_invariance.loaders.models.class_order import positions
 from pytest_invariance.loaders.models.objects import adopt
 from pytest_invariance.loaders.models.spec import SOURCE_KEYS, ModelSpec
-from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry, first_to_accept
 from pytest_invariance.results.record import CheckRecord
 from pytest_invariance.results.verdict import Provenance
-from pytest_invariance.usercode import guarded, no_silent_exit
+from pytest_invariance.usercode import Function, guarded, no_silent_exit
 
 T = TypeVar("T")
 
@@ -73,22 +73,40 @@ class Bench:
     @property
     def data(self) -> Dataset:
         def load() -> Dataset:
-            contract, formats = self.contract, [format_() for format_ in self.registry.data_formats.values()]
-            with located(place_of(contract.document, "data")), guarded("reading the data"), _seeded(self.contract.seed):
-                return load_data(
-                    contract.data, contract.columns_named(), contract.path.parent, formats, self.registry.inputs
-                )
+            contract = self.contract
+            with (
+                located(place_of(contract.document, "data")),
+                guarded("reading the data"),
+                _seeded(contract.seed, contract.data.load),
+            ):
+                reader, types = first_to_accept(self.registry.data_formats, contract.data), self.registry.inputs
+                return load_data(contract.data, contract.columns_named(), contract.path.parent, reader, types)
 
         return self.once("data", load)
 
     def model(self, spec: ModelSpec) -> Model:
         def load() -> Model:
             placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
-            with guarded(f"loading {spec.name}"), _seeded(self.contract.seed):
+            with self._others_unharmed(spec), guarded(f"loading {spec.name}"), _seeded(self.contract.seed, spec.load):
                 return first_to_accept(self.registry.model_formats, placed).load(placed, data)
 
         data = self.data
         return self.once(("model", repr(spec)), load)
+
+    @contextmanager
+    def _others_unharmed(self, spec: ModelSpec) -> Iterator[None]:
+        """Code that loads every checkpoint into one shared module would have a model compared with itself."""
+        subjects = [made for made in self._made.values() if isinstance(made, Subject)]
+        rows = self._covered() if subjects else np.arange(0)
+        before = [witness(subject, rows) for subject in subjects]
+        yield
+        for subject, outputs in zip(subjects, before, strict=True):
+            if not answers_alike(subject, outputs, witness(subject, rows)):
+                self._made = {key: made for key, made in self._made.items() if not isinstance(made, Subject | Model)}
+                raise InvarianceError(
+                    f"loading {spec.name} changed the answers of {subject.name}, so the two share their weights. "
+                    "Have `factory` or `load` build a new model on each call, not reuse a global or cached one."
+                )
 
     def test_instead(self, thing: Any) -> None:
         """Has a module, an estimator or a function that is already in memory stand for the contract's source."""
@@ -119,7 +137,7 @@ class Bench:
         def make() -> Subject:
             model, name = self.model(spec), self._name(spec)
             with about(name):
-                kind = self._kind(head, model, labels)
+                kind = kind_for(head, model, labels, self.registry)
             subject = Subject(model, kind, head.select, self.data, name)
             subject.rounding = probe(subject, self._covered())
             if like:
@@ -128,22 +146,6 @@ class Bench:
             return subject
 
         return self.once(("subject", repr(spec), repr(head), labels and labels.name, like), make)
-
-    def _kind(self, head: ModelSpec, model: Model, labels: LabelColumn | None) -> OutputKind:
-        stated = model.stated
-        if not (output := head.output or stated.output):
-            raise InvarianceError("it does not say what it returns. Add model.output, such as logits or values.")
-        scores = {"logits", "probabilities", "labels"}
-        holds = stated.output in (None, output) or {output, stated.output} <= scores
-        multilabel = stated.multilabel and holds if head.multilabel is None else head.multilabel
-        classes = head.classes or (stated.classes if holds else None)
-        if head.classes and holds and stated.classes and len(head.classes) == len(stated.classes):
-            positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
-        options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map))
-        kind = kind_named(output, multilabel, self.registry)(options)
-        if labels:
-            kind.meet_labels(labels.mapped(labels.present()))
-        return kind
 
     def _name(self, spec: ModelSpec) -> str:
         role = (
@@ -223,8 +225,10 @@ class Bench:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def _seeded(seed: int, function: Function | None) -> Iterator[None]:
     """Data that a function samples, or weights that it initialises, must be the same on every run and worker."""
+    if function:
+        function.module()  # torch is seeded only once it is imported
     with globals_restored():
         seed_globals(seed % 2**63)
         yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pytest_invariance.columns import distinct_count
 from pytest_invariance.engine.baseline import baseline_for, compared_metrics, record_key, record_of
 from pytest_invariance.engine.examples import (
     MOST_EXAMPLES,
@@ -54,7 +55,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
         caught=bool(reasons) or any(result.status == "fail" and (result.room or 0) < 0 for result in results),
         rows=len(plan.rows),
         rows_read=int(sweep.read.sum()),
-        rows_changed=len(np.unique(ledger["row"])) if plan.chain.edits_rows and len(ledger) else None,
+        rows_changed=distinct_count(ledger["row"]) if plan.chain.edits_rows and len(ledger) else None,
         results=results,
         reasons=reasons,
         notes=[*notes_on(sweep), *found.notes],
@@ -110,7 +111,7 @@ def _explained(experiment: Experiment, ledger: Ledger, broken: Result) -> tuple[
         worst_bins = sorted(diagram, key=lambda bin_: -bin_.rows * abs(bin_.confidence - bin_.accuracy))
         fields |= {"worst_bins": worst_bins[:_WORST_BINS], "moves": [], "weak_slices": []}
     if "newly wrong" in entries:
-        fields["newly_wrong"] = len(np.unique(entries["row"][entries["newly wrong"]]))
+        fields["newly_wrong"] = distinct_count(entries["row"][entries["newly wrong"]])
     if broken.rule == "max_regression":
         fields["shift"] = shift_of(entries, blame, metric.name)
     elif "baseline" in metric.needs:

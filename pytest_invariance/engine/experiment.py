@@ -45,9 +45,9 @@ class Plan:
     def edit(self, batch: Batch, draw: int) -> Edit:
         return self.chain.apply(batch, self.chain.draw(batch.rows, self.key(draw)))
 
-    def batches(self, rows: Array, device: str = "cpu") -> Iterator[Batch]:
+    def batches(self, rows: Array, device: str = "cpu", most: int | None = None) -> Iterator[Batch]:
         """The rows, as many at a time as is safe to hold. Files are decoded while the model works."""
-        inputs, size = self.data.inputs.values(), self.data.chunk_rows
+        inputs, size = self.data.inputs.values(), min(self.data.chunk_rows, most or self.data.chunk_rows)
         chunks = [rows[start : start + size] for start in range(0, len(rows), size)]
         if len(chunks) < 2 or not any(input_.from_files for input_ in inputs):
             yield from (self.data.batch(chunk, device) for chunk in chunks)
@@ -167,7 +167,7 @@ class Experiment:
         key = key_of(*((draws.seeds[0], draws.of(0)) for _, draws in steps))
         if key not in self._varied:
             # A draw's model is kept only while a later chunk of rows will need it.
-            if len(self._varied) >= self.check.spec.draws or len(self.plan.rows) <= self.plan.data.chunk_rows:
+            if len(self._varied) >= self.check.spec.draws or len(self.plan.rows) <= self.subject.chunk_rows:
                 self._varied.clear()
             model = self.reference.model
             with globals_restored():

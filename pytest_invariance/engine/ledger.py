@@ -36,11 +36,9 @@ class Ledger:
         if not parts:
             return cls()
         rows, draws = (np.concatenate([part[key] for part in parts]) for key in ("row", "draw"))
-        order = np.lexsort((draws, rows))
+        order = slice(None) if np.all(np.diff(rows) > 0) else np.lexsort((draws, rows))
         shared = [key for key in parts[0].columns if all(key in part for part in parts)]
-        in_order = np.array_equal(order, np.arange(len(order)))
-        columns = ((key, joined([part[key] for part in parts])) for key in shared)
-        return cls({key: column if in_order else column[order] for key, column in columns})
+        return cls({key: joined([part[key] for part in parts])[order] for key in shared})
 
     def take(self, indices: Array) -> Ledger:
         return Ledger({key: column[indices] for key, column in self.columns.items()})

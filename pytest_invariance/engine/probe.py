@@ -10,6 +10,8 @@ from pytest_invariance.lazy import Array, np
 from pytest_invariance.outputs.raw import epsilon_of
 
 PROBED_ROWS = 32
+_WITNESSES = 4
+_CHUNK_BYTES = 2**25
 _HEADROOM = 4  # a few rows do not show the largest rounding of many
 _HALF_PRECISION_STEPS = 50
 
@@ -17,9 +19,9 @@ _HALF_PRECISION_STEPS = 50
 def probe(subject: Subject, rows: Array) -> Rounding:
     """`rows` are those that the contract's checks cover: the model need not cope with any other."""
     kind, model = subject.kind, subject.model
-    count = min(PROBED_ROWS, len(rows), max(2 * subject.batch_rows, 8))
-    batch = subject.data.batch(rows[np.linspace(0, len(rows) - 1, count).astype(int)], model.device)
+    batch = _spread(subject, rows, min(PROBED_ROWS, max(2 * subject.batch_rows, 8)))
     first, epsilon = _first_pass(subject, batch)
+    subject.chunk_rows = min(subject.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS))
     typical = float(np.median(kind.scale(first))) or float(kind.scale(first).max())
     scales = np.maximum(kind.scale(first), max(typical, 1e-300))
     again = kind.change(subject.run(batch, salt=1), first)
@@ -45,6 +47,21 @@ def probe(subject: Subject, rows: Array) -> Rounding:
         )
     measured = float((np.maximum(again, apart) / scales).max())
     return Rounding(declared, min(_HEADROOM * measured, explainable), typical, epsilon)
+
+
+def _spread(subject: Subject, rows: Array, count: int) -> Batch:
+    chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
+    return subject.data.batch(rows[chosen], subject.model.device)
+
+
+def witness(subject: Subject, rows: Array) -> Array:
+    """Its answers on a few rows, now, by which to tell whether it is still the same model."""
+    return subject.run(_spread(subject, rows, _WITNESSES))
+
+
+def answers_alike(subject: Subject, first: Array, second: Array) -> bool:
+    rounding = subject.rounding.of(subject.kind.scale(first)) + 10 * (subject.rounding.noise or 0)
+    return bool(np.all(subject.kind.change(second, first) <= rounding))
 
 
 def _first_pass(subject: Subject, batch: Batch) -> tuple[Array, float]:

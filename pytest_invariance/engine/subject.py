@@ -59,6 +59,8 @@ class Subject:
         self.rounding = Rounding()
         inputs_rows = min(input_.batch_rows for input_ in data.inputs.values())
         self.batch_rows = model.spec.batch_size or model.batch_rows or inputs_rows
+        self.chunk_rows = data.chunk_rows
+        """The most rows to compare at once: fewer than the data allows, once outputs prove to be large."""
         self.on_batch: Callable[[int], None] | None = None
         """Told the rows of each batch that the model has answered."""
         self._forget()

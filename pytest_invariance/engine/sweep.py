@@ -51,7 +51,7 @@ class Sweep:
 
     def score(self, rows: Array) -> Ledger:
         parts = []
-        for batch in self.plan.batches(rows, self.experiment.device):
+        for batch in self.plan.batches(rows, self.experiment.device, self.experiment.subject.chunk_rows):
             with self._progress(batch.rows):
                 for draw in range(self.plan.check.spec.draws):
                     edit, cut_off = self.experiment.counted(self.plan.edit(batch, draw))

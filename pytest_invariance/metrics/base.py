@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
+from pytest_invariance.columns import distinct_count
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.metrics.bounds import Bounds, clopper_pearson, jackknife, paired, student, unit_means
 from pytest_invariance.outputs.base import OutputKind
@@ -65,7 +66,7 @@ class Sample:
 
     @cached_property
     def row_count(self) -> int:
-        return int(np.count_nonzero(np.diff(self.rows))) + 1 if len(self.rows) else 0
+        return distinct_count(self.rows)
 
     @cached_property
     def unit_count(self) -> int:

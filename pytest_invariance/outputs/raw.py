@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_invariance.columns import objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, cell, cells, listed, plural, unknown
-from pytest_invariance.lazy import Array, is_tensor, np
+from pytest_invariance.lazy import Array, is_tensor, np, torch
 
 
 def selected(raw: Any, select: str | int | None) -> Any:
@@ -84,8 +84,6 @@ def _floats(values: Any, output: str) -> Array:
 def epsilon_of(raw: Any) -> float:
     """The precision of the number type that the model answered in."""
     if is_tensor(raw) and raw.is_floating_point():
-        import torch
-
         return float(torch.finfo(raw.dtype).eps)
     dtype = getattr(raw, "dtype", None)
     return float(np.finfo(dtype if isinstance(dtype, np.dtype) and dtype.kind == "f" else np.float64).eps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import shlex
@@ -134,6 +135,12 @@ class Workshop:
         if self.config.getoption("invariance_checkpoint"):
             contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ClaimItem)}
             self._checkpoints = {name for name in map(_checkpoint_of, contracts.values()) if name}
+
+    def pytest_sessionfinish(self) -> None:
+        """On its way out pytest collects garbage five times, to find tests' leaks. Over torch that takes a second."""
+        if self._benches and all(isinstance(item, ClaimItem) for item in self.session.items):
+            self._benches.clear()
+            gc.freeze()
 
     def bench_for(self, item: ClaimItem) -> Bench:
         from pytest_invariance.engine.bench import Bench

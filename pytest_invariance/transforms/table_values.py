@@ -106,9 +106,10 @@ class Swap(ValueTransform):
     def _swapped(self, batch: Batch, name: str) -> Column:
         column = batch[name]
         a, b = (as_cell(value, batch.data.column(name)) for value in self.values[name])
-        values = np.array(pd.Series(column, dtype=column.dtype).astype(object))
-        values[matching(column, [a])], values[matching(column, [b])] = b, a
-        return retyped(values, column)
+        codes, found = pd.factorize(column, use_na_sentinel=False)
+        values = np.array(pd.Series(found, dtype=found.dtype).astype(object))
+        values[matching(found, [a])], values[matching(found, [b])] = b, a
+        return retyped(values, column)[codes]
 
 
 class Set(ValueTransform):
@@ -144,7 +145,7 @@ class Set(ValueTransform):
         for name in self.values:
             codes, choices = pd.factorize(draws[name])
             cells = objects([*(as_cell(choice, batch.data.column(name)) for choice in choices.tolist()), None])
-            columns[name] = retyped(cells[codes], batch[name])
+            columns[name] = retyped(cells if np.any(codes < 0) else cells[:-1], batch[name])[codes]
         return batch.with_columns(columns)
 
 

@@ -60,7 +60,7 @@ def table():
     )
     full, default, giskard, floor = measured(*runs)
     for name, ours in [("Table, every row", full), ("Table, by default", default)]:
-        row(name, cost(ours), f"Giskard: {cost(giskard)}", f"{giskard['seconds'] / ours['seconds']:.0f} times as fast")
+        row(name, cost(ours), f"Giskard: {cost(giskard)}", f"{giskard['seconds'] / ours['seconds']:.1f} times as fast")
     pytest = sys.executable, "-m", "pytest", "table10.contract.yaml", "--invariance-full"
     whole = statistics.median(started(*pytest)[0] for _ in range(3))
     row(

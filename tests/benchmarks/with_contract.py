@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import scipy.special  # noqa: F401  (imports are outside the time, for every contender)
 from workloads import timed
 
 from pytest_invariance.contract.reader import read_contract

@@ -62,6 +62,31 @@ def test_flips_against_the_baseline_match_classes_by_name(repo):
     )
 
 
+def test_a_baseline_loaded_into_the_models_own_module_is_an_error(repo):
+    repo.write(
+        "model.py",
+        """
+        STATE = {}
+
+        def load(checkpoint):
+            STATE["column"] = checkpoint.read_text()
+            return lambda d: d[STATE["column"]]
+        """,
+    )
+    for name in ("new", "old"):
+        repo.write(f"{name}.txt", name)
+    model = "load: model:load, checkpoint: new.txt, output: probabilities"
+    repo.contract(
+        "a: {max_regression: {accuracy: 0}}\nb: {min: {accuracy: 0.5}}",
+        model,
+        LABELLED,
+        "baseline: {checkpoint: old.txt}",
+    )
+    a, b = repo.run().values()
+    assert_error(a, "old.txt", "share their weights")
+    assert value(b, "accuracy") == 0.96
+
+
 def test_levels_of_evidence_against_the_baseline(repo):
     repo.table(old=[0.9] * 200, new=[0.1] * 2 + [0.9] * 198, y=[1] * 200)
     statuses = [

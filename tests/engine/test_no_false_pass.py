@@ -100,7 +100,8 @@ def test_a_nuisance_that_moves_nothing_passes_and_says_so(repo):
 
 def test_too_few_rows_fail_the_whole_set_and_are_listed_on_a_slice(repo):
     repo.contract(
-        f"few: {{{NUDGE.replace('5%', '0.5%')}, known_failure: x}}\nsliced: {{{NUDGE.replace('5%', '1%')}, slices: [y]}}",
+        f"few: {{{NUDGE.replace('5%', '0.5%')}, known_failure: x}}\n"
+        f"sliced: {{{NUDGE.replace('5%', '1%')}, slices: [y]}}",
         scores(),
     )
     few, sliced = repo.run().values()

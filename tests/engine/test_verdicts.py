@@ -118,7 +118,8 @@ def test_degree_and_relative_changes(repo):
 def test_relabel_renames_the_decision_even_with_a_threshold(repo):
     repo.table(x=[0.05, 0.3], y=["low", "high"])
     repo.model("d.x.abs().where(d.x > 0, 1 + d.x)")
-    check = "signal: {multiply: -1}, expect: {relabel: {low: high, high: low}}, max: {flip_rate: 0, max_change: 0}, min: {accuracy: 1}"
+    check = "signal: {multiply: -1}, expect: {relabel: {low: high, high: low}}, "
+    check += "max: {flip_rate: 0, max_change: 0}, min: {accuracy: 1}"
     assert [each.value for each in repo.verdict(check, NAMED, LABELLED).results] == [0, 0, 0.5]
 
 
@@ -136,7 +137,11 @@ def test_becomes_on_labels_without_declared_classes(repo):
 def test_a_check_selects_its_own_head(repo):
     repo.table(x=[-1.0, 1.0], y=[0, 1], size=[-2, 2])
     repo.model("{'kind': d.x, 'size': 2 * d.x}")
-    checks = "kind: {min: {accuracy: 1}}\nsize: {select: size, output: values, label: size, max: {mae: 0}}\ntypo: {select: kinds, min: {accuracy: 1}}"
+    checks = """
+        kind: {min: {accuracy: 1}}
+        size: {select: size, output: values, label: size, max: {mae: 0}}
+        typo: {select: kinds, min: {accuracy: 1}}
+        """
     repo.contract(
         checks, "predict: model:predict, select: kind, output: logits, classes: [a, b]", LABELLED + ", inputs: [x]"
     )
@@ -149,7 +154,8 @@ def test_a_random_model_is_averaged_and_its_noise_reported(repo):
     repo.table(x=np.zeros(50), z=np.zeros(50))
     repo.model("d.x + np.random.normal(size=len(d))")
     repo.contract(
-        "same: {nuisance: {set: {z: 1}}, max: {max_change: 0}}\ndeaf: {signal: {set: {z: 1}}, expect: rises, max: {wrong_way_rate: 90%}}",
+        "same: {nuisance: {set: {z: 1}}, max: {max_change: 0}}\n"
+        "deaf: {signal: {set: {z: 1}}, expect: rises, max: {wrong_way_rate: 90%}}",
         "predict: model:predict, output: values, samples: 100",
     )
     same, deaf = repo.run().values()

@@ -52,7 +52,8 @@ def test_collection_is_light_and_a_repo_without_contracts_lighter(repo):
         import sys
 
         def pytest_unconfigure():
-            print("loaded", sorted({"numpy", "pandas", "torch", "scipy", "PIL", "jinja2", "pydantic", "yaml"} & set(sys.modules)))
+            heavy = {"numpy", "pandas", "torch", "scipy", "PIL", "jinja2", "pydantic", "yaml"}
+            print("loaded", sorted(heavy & set(sys.modules)))
         """,
     )
     (repo.path / "data.csv").unlink()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pytest_invariance.batch import Dataset, Layout
@@ -19,10 +19,9 @@ def load_data(
     spec: DataSpec,
     named: Collection[str],
     folder: Path,
-    formats: Iterable[DataFormat],
+    reader: DataFormat,
     types: Mapping[str, type[Input]],
 ) -> Dataset:
-    reader = next(format_ for format_ in sorted(formats, key=lambda f: f.fallback) if format_.accepts(spec))
     if spec.csv.model_fields_set and reader.name != "csv":
         raise InvarianceError(f"data.csv does nothing for {spec.path}, which is read as {reader.name}. Remove it.")
     table = reader.read(spec, named)

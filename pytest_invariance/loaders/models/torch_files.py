@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
 import re
 import warnings
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_invariance.errors import InvarianceError, shortened
-from pytest_invariance.lazy import torch
+from pytest_invariance.lazy import imported_quickly, torch
 from pytest_invariance.loaders.models.archives import FETCH_AGAIN, require_trust
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.usercode import described
@@ -61,7 +60,7 @@ def _stand_ins() -> list[Any]:
 
 
 def _torch_version() -> str:
-    return str(importlib.import_module("torch").__version__)
+    return str(imported_quickly("torch").__version__)
 
 
 def torch_is_safe() -> bool:
