@@ -16,9 +16,9 @@ from pytest_invariance.engine.sweep import BaselineScores, scores_of
 from pytest_invariance.errors import InvarianceError, listed, shown_path
 from pytest_invariance.fields import File
 from pytest_invariance.lazy import Array, np, pd
-from pytest_invariance.results.record import RECORD_AGAIN, CheckRecord, Packed, read_records
+from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
 from pytest_invariance.transforms.chain import Edit
-from pytest_invariance.transforms.model_base import ModelTransform
+from pytest_invariance.transforms.model.base import ModelTransform
 
 _FINGERPRINTED_ROWS = 32
 

@@ -23,15 +23,15 @@ from pytest_invariance.engine.settings import Settings
 from pytest_invariance.engine.subject import Subject
 from pytest_invariance.errors import InvarianceError, about, located, redacting, shown_path
 from pytest_invariance.fields import File
+from pytest_invariance.files import digest_of
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.data.assemble import load_data
-from pytest_invariance.loaders.files import digest_of
 from pytest_invariance.loaders.models.base import Model
 from pytest_invariance.loaders.models.objects import adopt
 from pytest_invariance.loaders.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry, first_to_accept
-from pytest_invariance.results.record import CheckRecord
+from pytest_invariance.results.baseline import CheckRecord
 from pytest_invariance.results.verdict import Provenance
 from pytest_invariance.usercode import Function, guarded, no_silent_exit
 

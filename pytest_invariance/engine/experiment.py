@@ -25,7 +25,7 @@ from pytest_invariance.metrics.base import MetricOptions, Observations
 from pytest_invariance.outputs.classes import class_index
 from pytest_invariance.outputs.comparison import Standard
 from pytest_invariance.transforms.chain import Edit
-from pytest_invariance.transforms.model_base import ModelTransform
+from pytest_invariance.transforms.model.base import ModelTransform
 
 
 class Plan:

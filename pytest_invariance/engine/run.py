@@ -10,7 +10,7 @@ from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.checks import run_check
 from pytest_invariance.engine.controls import run_control
 from pytest_invariance.engine.experiment import Experiment, Plan
-from pytest_invariance.engine.lineage import run_lineage
+from pytest_invariance.engine.lineage.run import run_lineage
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.verdict import Verdict
 from pytest_invariance.usercode import guarded

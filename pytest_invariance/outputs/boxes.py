@@ -6,7 +6,7 @@ from typing import Any
 from pytest_invariance.columns import objects, python_value, untensored
 from pytest_invariance.errors import InvarianceError, cell, listed, plural
 from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion import Motion
+from pytest_invariance.motion.frame import Motion
 from pytest_invariance.outputs.base import Followed
 from pytest_invariance.outputs.boxes_matching import Detections, Matching
 from pytest_invariance.outputs.frame import InFrame

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_invariance.columns import objects
 from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion import Motion
+from pytest_invariance.motion.frame import Motion
 from pytest_invariance.outputs.base import Followed, OutputKind
 
 

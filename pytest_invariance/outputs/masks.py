@@ -10,7 +10,7 @@ from pytest_invariance.columns import objects
 from pytest_invariance.errors import InvarianceError, listed, plural
 from pytest_invariance.inputs.image import THUMBNAIL_SIDE, thumbnail
 from pytest_invariance.lazy import Array, np, special
-from pytest_invariance.motion import Motion, carry_points, undone
+from pytest_invariance.motion.frame import Motion, carry_points, undone
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import rows_of
 from pytest_invariance.results.shown import ShownOutput

@@ -6,7 +6,7 @@ from typing import Any
 from pytest_invariance.columns import objects
 from pytest_invariance.errors import InvarianceError, listed, plural
 from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion import Motion, carry_points
+from pytest_invariance.motion.frame import Motion, carry_points
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput

@@ -12,10 +12,10 @@ from pytest_invariance.columns import objects, python_value, untensored
 from pytest_invariance.errors import InvarianceError, cell, listed, plural, shortened, unknown
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np
+from pytest_invariance.motion.text import Splice, TextMotion, spliced
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import require_rows
 from pytest_invariance.results.shown import ShownOutput
-from pytest_invariance.splices import Splice, TextMotion, spliced
 
 _FORM = "`output: spans` needs a list of {start, end, label} for each row, with offsets in characters"
 _LABEL_KEYS = ("label", "entity_group", "entity")

@@ -10,10 +10,10 @@ from pytest_invariance.columns import Column, objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, listed
 from pytest_invariance.inputs.cells import numbers_in
 from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.motion.steps import StepMotion
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
-from pytest_invariance.step_motion import StepMotion
 
 _SHOWN_NUMBERS = 6
 

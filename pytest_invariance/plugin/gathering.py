@@ -20,7 +20,7 @@ from pytest_invariance.report.formats import write_report
 from pytest_invariance.report.junit import junit_properties
 from pytest_invariance.report.lines import Line, as_text
 from pytest_invariance.report.summary import summary_lines
-from pytest_invariance.results.record import CheckRecord, write_records
+from pytest_invariance.results.baseline import CheckRecord, write_records
 from pytest_invariance.results.report import Report, contract_of, library_versions
 from pytest_invariance.results.verdict import Verdict
 

@@ -35,7 +35,7 @@ def clear_destinations(config: pytest.Config) -> None:
         return
     from pytest_invariance.errors import InvarianceError
     from pytest_invariance.report.destinations import check_destinations, writing
-    from pytest_invariance.results.files import discard
+    from pytest_invariance.results.writing import discard
 
     try:
         check_destinations(destinations)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.files import try_writing
+from pytest_invariance.results.writing import try_writing
 
 # What `pytest --invariance-json FILE` names when the report's own path was forgotten.
 _SOURCES = (".yaml", ".yml", ".py")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_invariance.report.destinations import writing
-from pytest_invariance.report.html import as_html
+from pytest_invariance.report.html.report import as_html
 from pytest_invariance.report.markdown import as_markdown
-from pytest_invariance.results.files import write_whole
 from pytest_invariance.results.report import Report, json_of
+from pytest_invariance.results.writing import write_whole
 
 
 def as_json(report: Report) -> str:

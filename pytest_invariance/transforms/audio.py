@@ -18,9 +18,9 @@ from pytest_invariance.inputs.arrays import ArrayInput
 from pytest_invariance.inputs.audio import AudioInput, full_scale
 from pytest_invariance.inputs.audio_files import resampled
 from pytest_invariance.lazy import Array, np
+from pytest_invariance.motion.steps import ENTERED, StepMotion
 from pytest_invariance.parameters import Fixed, Param
-from pytest_invariance.step_motion import ENTERED, StepMotion
-from pytest_invariance.transforms.array_base import ArrayTransform, gaussian
+from pytest_invariance.transforms.array.base import ArrayTransform, gaussian
 from pytest_invariance.transforms.base import ColumnTransform
 
 _AUDIO = frozenset({"audio"})

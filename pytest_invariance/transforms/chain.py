@@ -11,7 +11,7 @@ from pytest_invariance.draws import Draws, mixed
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.parameters import Fixed
 from pytest_invariance.transforms.base import Transform
-from pytest_invariance.transforms.model_base import ModelTransform
+from pytest_invariance.transforms.model.base import ModelTransform
 from pytest_invariance.usercode import guarded
 
 

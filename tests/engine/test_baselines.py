@@ -6,7 +6,7 @@ from pytest import approx
 from workspace import assert_error, printed, result, value
 
 from pytest_invariance.engine.run import run
-from pytest_invariance.results.record import write_records
+from pytest_invariance.results.baseline import write_records
 
 SCORES = "predict: model:predict, output: probabilities, classes: [no, yes]"
 LABELLED = "path: data.csv, label: y"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from workspace import registry
 
-from pytest_invariance.engine.compare import compare
-from pytest_invariance.engine.compare_arms import read_arms
+from pytest_invariance.engine.compare.arms import read_arms
+from pytest_invariance.engine.compare.run import compare
 from pytest_invariance.engine.scope import Scope
 from pytest_invariance.engine.settings import Settings
 

@@ -5,7 +5,7 @@ from PIL import Image
 from workspace import assert_error, printed, value
 
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.motion import Motion, affine
+from pytest_invariance.motion.frame import Motion, affine
 from pytest_invariance.outputs.base import OutputOptions
 from pytest_invariance.outputs.boxes import Boxes
 from pytest_invariance.outputs.masks import Masks

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_invariance.report import html_rows
-from pytest_invariance.report.html import as_html
-from pytest_invariance.report.html_charts import Scale
-from pytest_invariance.report.html_results import gauges_of, sweep_curves
-from pytest_invariance.report.word_diff import word_diff
+from pytest_invariance.report.html import rows as html_rows
+from pytest_invariance.report.html.charts import Scale
+from pytest_invariance.report.html.report import as_html
+from pytest_invariance.report.html.results import gauges_of, sweep_curves
+from pytest_invariance.report.html.word_diff import word_diff
 from pytest_invariance.results.report import Report
 from pytest_invariance.results.verdict import Difference, Result, Variant, Verdict
 

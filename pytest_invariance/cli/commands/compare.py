@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.report.compare_html import comparison_html
-from pytest_invariance.report.compare_terminal import comparison_text
+from pytest_invariance.report.compare.html import comparison_html
+from pytest_invariance.report.compare.terminal import comparison_text
 from pytest_invariance.report.destinations import check_destinations, writing
 from pytest_invariance.report.figures import printable
 from pytest_invariance.results.comparison import Comparison
-from pytest_invariance.results.files import discard, write_whole
+from pytest_invariance.results.writing import discard, write_whole
 
 
 def _as_json(comparison: Comparison) -> str:
@@ -52,8 +52,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.compare import compare
-    from pytest_invariance.engine.compare_arms import read_arms
+    from pytest_invariance.engine.compare.arms import read_arms
+    from pytest_invariance.engine.compare.run import compare
     from pytest_invariance.engine.settings import Settings
 
     destinations = {name: path.expanduser() for name in _RENDERERS if (path := getattr(args, name))}

@@ -13,10 +13,10 @@ from pytest_invariance.engine.settings import Settings
 from pytest_invariance.errors import InvarianceError, unknown
 from pytest_invariance.report.destinations import check_destinations, writing
 from pytest_invariance.report.failure import example_lines, heading_lines
-from pytest_invariance.report.html_page import render_page
-from pytest_invariance.report.html_rows import Media, row_view
+from pytest_invariance.report.html.page import render_page
+from pytest_invariance.report.html.rows import Media, row_view
 from pytest_invariance.report.lines import as_text
-from pytest_invariance.results.files import write_whole
+from pytest_invariance.results.writing import write_whole
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

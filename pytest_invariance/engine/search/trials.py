@@ -16,7 +16,7 @@ from pytest_invariance.errors import InvarianceError
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import np
 from pytest_invariance.transforms.chain import Edit
-from pytest_invariance.transforms.model_base import Unvaried
+from pytest_invariance.transforms.model.base import Unvaried
 
 
 class Outcome(NamedTuple):

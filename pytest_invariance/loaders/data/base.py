@@ -9,9 +9,9 @@ from typing import ClassVar
 
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
+from pytest_invariance.files import digest_of, existing
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.loaders.data.usage import Usage
-from pytest_invariance.loaders.files import digest_of, existing
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Any
 
 from pytest_invariance.columns import Column, objects, stacked
 from pytest_invariance.errors import InvarianceError, about, cell, located, shown_path
+from pytest_invariance.files import text_of
 from pytest_invariance.lazy import np
 from pytest_invariance.loaders.data.base import DataFormat, Table, readable_as
 from pytest_invariance.loaders.data.in_memory import column_of, digest_of_columns
 from pytest_invariance.loaders.data.records import Parquet
 from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.files import text_of
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r", "license", "readme"}
 _NOTES = {".csv", ".dvc", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".xmp", ".yaml", ".yml"}

@@ -8,12 +8,12 @@ from typing import Any
 
 from pytest_invariance.columns import Column, objects
 from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.files import text_of
 from pytest_invariance.lazy import extra
 from pytest_invariance.loaders.data.base import FileFormat, readable_as
 from pytest_invariance.loaders.data.in_memory import EXACT_IN_FLOAT, column_of, columns_of_frame, columns_of_records
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.loaders.data.usage import Usage
-from pytest_invariance.loaders.files import text_of
 
 _ONE_A_LINE = 'Write one object a line, such as {"text": "fine", "label": 1}.'
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
-from pytest_invariance.loaders.files import existing
+from pytest_invariance.files import existing
 from pytest_invariance.loaders.models.spec import ModelSpec
 
 FileKind = Literal["torch", "torchscript", "export", "safetensors", "onnx", "skops", "pickle", "folder"]

@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.files import existing
 from pytest_invariance.lazy import torch
-from pytest_invariance.loaders.files import existing
 from pytest_invariance.loaders.models.base import Model, ModelFormat
 from pytest_invariance.loaders.models.class_order import positions
 from pytest_invariance.loaders.models.devices import chosen_device

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, quoted, unknown
+from pytest_invariance.files import text_of
 from pytest_invariance.lazy import Array
 from pytest_invariance.loaders.data.base import FileFormat
 from pytest_invariance.loaders.data.delimited import faults
@@ -18,7 +19,6 @@ from pytest_invariance.loaders.data.delimited.layout import Layout, Record, find
 from pytest_invariance.loaders.data.delimited.splitting import split
 from pytest_invariance.loaders.data.spec import CellType, CsvOptions, DataSpec
 from pytest_invariance.loaders.data.usage import Usage, folded
-from pytest_invariance.loaders.files import text_of
 
 _WHICH_ENCODING = (
     "Save it as UTF-8, or name its encoding in data.csv.encoding; Excel on Windows often writes cp1252. "

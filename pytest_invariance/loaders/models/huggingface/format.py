@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, about, listed
-from pytest_invariance.loaders.files import digest_of
+from pytest_invariance.files import digest_of
 from pytest_invariance.loaders.models.archives import opened, stands_alone
 from pytest_invariance.loaders.models.base import Model, ModelFormat
 from pytest_invariance.loaders.models.huggingface.embeddings import TextEmbedder, sentence_steps

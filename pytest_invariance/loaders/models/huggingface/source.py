@@ -14,8 +14,8 @@ from typing import Any
 
 from pytest_invariance.errors import InvarianceError, about, listed, shortened
 from pytest_invariance.fields import File
+from pytest_invariance.files import existing
 from pytest_invariance.lazy import extra
-from pytest_invariance.loaders.files import existing
 from pytest_invariance.loaders.models.archives import require_trust, require_whole
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_files import SAVE_WEIGHTS_ONLY, require_safe_torch, torch_is_safe

@@ -1,0 +1,1 @@
+"""The record of how a checkpoint was trained."""

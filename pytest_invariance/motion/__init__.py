@@ -1,0 +1,1 @@
+"""How positions move under an edit, which `follows` passes from a transform to an output. One module a `space`."""

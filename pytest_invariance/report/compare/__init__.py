@@ -1,0 +1,1 @@
+"""What `invariance compare` found, as text and as a page."""

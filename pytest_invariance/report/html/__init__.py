@@ -1,0 +1,1 @@
+"""Offline pages. The modules work out what goes where, and templates/ holds the words and the layout."""

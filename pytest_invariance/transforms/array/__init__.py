@@ -1,0 +1,1 @@
+"""Transforms of arrays and series. Those of audio build on them."""

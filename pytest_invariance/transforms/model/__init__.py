@@ -1,0 +1,1 @@
+"""Transforms that vary the model and leave the rows alone."""

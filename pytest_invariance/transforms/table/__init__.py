@@ -1,0 +1,1 @@
+"""Transforms of a table's cells."""
