@@ -56,6 +56,11 @@ class Check:
         return {limit.metric.name: limit.metric for limit in self.limits}
 
     @property
+    def compared_metrics(self) -> list[str]:
+        """The names of those that the baseline must be scored on too."""
+        return list(dict.fromkeys(limit.metric.name for limit in self.limits if limit.needs_baseline))
+
+    @property
     def markers(self) -> list[str]:
         roles = {"nuisance": "invariance", "signal": "equivariance", None: None}
         found = [roles[self.role], *(metric.marker for metric in self.metrics.values()), *(self.spec.marks or [])]

@@ -48,7 +48,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool) -> None:
     has = {check.expectation.gives, *(name for name, part in parts.items() if part)}
     for step in check.chain.steps:
         _refuse(unmet(step.name, step.needs, has, OF_THE_CHECK), check.place)
-    only_searched = next((step.name for step in check.chain.steps if "search" in step.needs), None)
+    only_searched = check.chain.only_searched
     for rule, metric, _, place in check.limits:
         _refuse(unmet(metric.name, metric.needs, has, OF_THE_CHECK), place)
         needs = {"max_regression": ["baseline"], "max_degradation": ["transform"]}.get(rule, [])
@@ -57,7 +57,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool) -> None:
             raise ContractError(f"{metric.name} is a comparison already. Put it under `max`, not {rule}.", place)
         if only_searched and "search" not in metric.needs:
             raise ContractError(
-                f"{only_searched} is only searched, and gives no {metric.name}. Use counterexamples.", place
+                f"{only_searched.name} is only searched, and gives no {metric.name}. Use counterexamples.", place
             )
         if check.evidence == "proven" and not metric.has_bounds:
             raise ContractError(

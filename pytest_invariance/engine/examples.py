@@ -2,81 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 from pytest_invariance.columns import differing, python_value
 from pytest_invariance.engine.experiment import Experiment, Trial
-from pytest_invariance.engine.judge import REFERENCES
-from pytest_invariance.engine.ledger import Ledger, combined, is_counted
+from pytest_invariance.engine.ledger import Ledger
 from pytest_invariance.errors import is_redacting, shared_start, shortened
 from pytest_invariance.expectations.base import Same
-from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.lazy import np, pd
 from pytest_invariance.results.shown import InputChange, ShownOutput
-from pytest_invariance.results.verdict import Example, Move, Result, RowShift
+from pytest_invariance.results.verdict import Example
 from pytest_invariance.transforms.chain import Edit
 
-MOST_EXAMPLES = 25
 MOST_PICTURED = 6
 _MOST_COLUMNS = 24
-_MOST_MOVES = 12
 _LEAD_IN = 1000  # characters shown before the first that a long text's edit changed
-
-
-def within(experiment: Experiment, ledger: Ledger, slice_name: str | None) -> Ledger:
-    for partition in experiment.plan.partitions[1:]:
-        if slice_name in partition.names:
-            chosen = np.flatnonzero(partition.codes[ledger["row"]] == partition.names.index(slice_name))
-            if len(chosen):
-                return ledger.take(chosen)
-    return ledger
-
-
-def blame_of(experiment: Experiment, ledger: Ledger, result: Result) -> Array:
-    """How much each entry is at fault for a broken result. NaN where it was not counted."""
-    metric = experiment.metrics[result.metric]
-    scores = ledger.scores(metric)
-    if result.rule in REFERENCES:
-        theirs = ledger.scores(metric, REFERENCES[result.rule][0])
-        blame = metric.blame(scores.astype(theirs.dtype)) - metric.blame(theirs)
-    else:
-        sign = 1 if result.rule == "max" else -1
-        blame = metric.excess(scores, getattr(result, str(result.rule)), sign)
-    return np.where(is_counted(scores), blame, np.nan)
-
-
-def worst_entries(ledger: Ledger, blame: Array, how: str) -> Array:
-    """For each row at fault, worst first, the entry of its worst draw."""
-    rows, severity = ledger["row"], np.nan_to_num(ledger["severity"])
-    by_row = np.lexsort((-severity, -np.nan_to_num(blame, nan=-np.inf), rows))
-    worst = by_row[np.flatnonzero(np.diff(rows[by_row], prepend=-1))]
-    _, row_blame = combined(rows, blame, "max" if how == "max" else "mean")
-    order = np.lexsort((-severity[worst], -np.nan_to_num(row_blame, nan=-np.inf)))
-    return np.asarray(worst[order][blame[worst[order]] > 1e-12])
-
-
-def shift_of(ledger: Ledger, blame: Array, metric: str) -> RowShift:
-    broken, mended = (ledger["row"][worst_entries(ledger, sign * blame, "mean")] for sign in (1, -1))
-    return RowShift(
-        metric=metric,
-        broken=len(broken),
-        mended=len(mended),
-        broken_rows=broken[:MOST_EXAMPLES].tolist(),
-        mended_rows=mended[:MOST_EXAMPLES].tolist(),
-    )
-
-
-def moves_of(experiment: Experiment, ledger: Ledger, result: Result) -> list[Move]:
-    """From the label where the broken metric is about labels, and otherwise from the expected decision."""
-    source = "label" if "labels" in experiment.metrics[result.metric].needs else "expected"
-    if source not in ledger or "baseline" in experiment.metrics[result.metric].needs:
-        return []
-    entries = np.column_stack([ledger["row"], ledger[source], ledger["decided"]])
-    pairs = Counter(map(tuple, np.unique(entries[entries[:, 1] != entries[:, 2]], axis=0)[:, 1:].tolist()))
-    classes = experiment.kind.classes
-    if is_redacting() and not experiment.kind.options.classes:
-        classes = [f"#{index + 1}" for index in range(len(classes))]
-    return [Move(source=classes[a], target=classes[b], rows=rows) for (a, b), rows in pairs.most_common(_MOST_MOVES)]
 
 
 def examples_of(

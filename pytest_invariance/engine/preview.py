@@ -20,7 +20,7 @@ _NO_OUTPUT = ShownOutput(text="")
 def preview(bench: Bench, check: Check, count: int) -> Verdict:
     """A verdict that holds only examples: rows from all over the data, with the draws that the check would use."""
     with bench.open(), located(check.place), guarded("the preview"):
-        if not check.chain.edits_rows or any("search" in step.needs for step in check.chain.steps):
+        if not check.chain.edits_rows or check.chain.only_searched:
             raise InvarianceError(
                 f"{check.name} has no transform that edits rows by itself, so there is nothing to show."
             )

@@ -53,7 +53,7 @@ def notes_on(sweep: Sweep) -> Iterator[str]:
             f"(its noise, with {plural(experiment.subject.model.spec.samples or 1, 'sample')})."
         )
     baseline = bench.contract.baseline
-    if isinstance(baseline, ModelSpec) and any(limit.needs_baseline for limit in check.limits):
+    if isinstance(baseline, ModelSpec) and check.compared_metrics:
         digest = bench.weights_digest(baseline)
         if baseline == bench.tested or (digest and digest == bench.weights_digest(bench.tested)):
             yield "The baseline has the same weights as the model."

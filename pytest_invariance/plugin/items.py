@@ -23,7 +23,7 @@ from pytest_invariance.plugin.workers import share_threads
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.lines import as_text, paragraph
-from pytest_invariance.results.report import json_of
+from pytest_invariance.results.base import json_of
 from pytest_invariance.results.verdict import Verdict
 from pytest_invariance.usercode import guarded
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.shown import Record
+from pytest_invariance.results.base import Record
 from pytest_invariance.results.writing import write_whole
 
 FORMAT = 1

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_invariance.results.shown import InputChange, Record, ShownOutput
+from pytest_invariance.results.base import Record
+from pytest_invariance.results.shown import InputChange, ShownOutput
 
 
 class Counterexample(Record):

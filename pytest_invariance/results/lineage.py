@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_invariance.results.shown import Record
+from pytest_invariance.results.base import Record
 
 
 class LineageReport(Record):

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.shown import Record
+from pytest_invariance.results.base import Record
 from pytest_invariance.results.verdict import Verdict
 
 FORMAT = 1
@@ -64,12 +64,6 @@ def contract_of(check_id: str) -> str:
 def name_of_check(check_id: str) -> str:
     """A contract that could not be read has one verdict, under the file's own id."""
     return check_id.partition("::")[2] or check_id
-
-
-def json_of(record: Record, indent: int | None = None) -> str:
-    """Half an emoji, or a byte of a file's name that is not UTF-8, becomes a question mark."""
-    text = json.dumps(record.model_dump(mode="json"), ensure_ascii=False, indent=indent)
-    return text.encode(errors="replace").decode()
 
 
 def read_report(path: Path) -> Report:

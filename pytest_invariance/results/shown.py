@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Record(BaseModel):
-    """Unknown fields are passed over, so that a report from a later release still opens."""
-
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+from pytest_invariance.results.base import Record
 
 
 class ShownInput(Record):

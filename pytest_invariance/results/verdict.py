@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pytest_invariance.results.base import Record
 from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.lineage import LineageReport
-from pytest_invariance.results.shown import InputChange, Record, ShownOutput
+from pytest_invariance.results.shown import InputChange, ShownOutput
 
 Status = Literal["pass", "fail", "error", "known_failure", "skipped"]
 ResultStatus = Literal["pass", "fail", "excused", "too_few", "undefined"]

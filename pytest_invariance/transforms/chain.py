@@ -84,6 +84,15 @@ class Chain:
     def edits_rows(self) -> bool:
         return bool(self.steps) and not self.varies_model
 
+    @property
+    def only_searched(self) -> Transform | None:
+        """The first step that only a search can draw for. A chain that has one is never swept."""
+        return next((step for step in self.steps if "search" in step.needs), None)
+
+    def why_unfit_to_rank(self) -> str | None:
+        reasons = (step.why_unfit_to_rank() for step in self.steps if isinstance(step, ModelTransform))
+        return next(filter(None, reasons), None)
+
     def bound(self, data: Dataset) -> Chain:
         return Chain(tuple(step.bound(data) for step in self.steps))
 

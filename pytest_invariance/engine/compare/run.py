@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_invariance.contract.contract import Check, Contract
+from pytest_invariance.contract.contract import Contract
 from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.checks import run_check
 from pytest_invariance.engine.compare.arms import Checkpoint, Entrant
@@ -20,7 +20,6 @@ from pytest_invariance.registry import Registry
 from pytest_invariance.results.comparison import Arm, Comparison, Measure, Run
 from pytest_invariance.results.report import library_versions
 from pytest_invariance.results.verdict import Verdict
-from pytest_invariance.transforms.model.base import ModelTransform
 from pytest_invariance.usercode import guarded
 
 Verdicts = dict[str, Verdict]
@@ -44,7 +43,7 @@ def compare(
                 announce(checkpoint.path)
                 with about(f"the arm {arm.name}, checkpoint {shown_path(checkpoint.path)}"):
                     verdicts[arm.name].append(_verdicts_on(checkpoint, bench))
-        objections = {check.name: next(_objections(check), None) for check in contract.checks}
+        objections = {check.name: check.chain.why_unfit_to_rank() for check in contract.checks}
     measures: list[Measure] = []
     for check in contract.checks:
         scored = [
@@ -85,12 +84,6 @@ def _require_figures(verdict: Verdict) -> None:
             raise InvarianceError(f"{result.metric} is undefined, as {result.note}. Compare on another metric.")
         if abs(result.value or 0) > LARGEST:
             raise InvarianceError(f"{result.metric} is {result.value:.3g}. Training diverged: mend that run.")
-
-
-def _objections(check: Check) -> Iterator[str]:
-    for step in check.chain.steps:
-        if isinstance(step, ModelTransform) and (why := step.why_unfit_to_rank()):
-            yield why
 
 
 def _judged(arms: Sequence[Entrant], position: int, verdicts: Sequence[Verdicts], measures: Sequence[Measure]) -> Arm:

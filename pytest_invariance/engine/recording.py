@@ -1,0 +1,118 @@
+"""A recorded baseline: storing a check's scores, and refusing a record of anything else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+import os
+import zlib
+from pathlib import Path
+
+from pytest_invariance.batch import Dataset
+from pytest_invariance.engine.experiment import Experiment, Trial
+from pytest_invariance.engine.ledger import Ledger
+from pytest_invariance.engine.sweep import BaselineScores
+from pytest_invariance.errors import InvarianceError, listed, shown_path
+from pytest_invariance.fields import File
+from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
+from pytest_invariance.transforms.chain import Edit
+
+_FINGERPRINTED_ROWS = 32
+
+
+def record_scores(experiment: Experiment, ledger: Ledger) -> None:
+    """Leaves the check's record on the bench, if the run asks for one."""
+    bench, check = experiment.plan.bench, experiment.check
+    file = bench.contract.baseline
+    if bench.settings.record and isinstance(file, File) and check.compared_metrics:
+        bench.records[_record_key(bench.contract.path, file.path, check.name)] = _record_of(experiment, ledger)
+
+
+def _record_key(contract: Path, record: Path, check: str) -> str:
+    return f"{Path(os.path.relpath(contract, record.parent)).as_posix()}::{check}"
+
+
+def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> BaselineScores:
+    plan, path = experiment.plan, file.path
+    records = plan.bench.once(("records", file), lambda: read_records(path))
+    record = records.get(_record_key(plan.bench.contract.path, path, plan.check.name))
+    if record is None or not set(names) <= record.scores.keys():
+        lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
+        raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
+    if stale := [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]:
+        raise InvarianceError(
+            f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
+        )
+    stored = {name: _unpacked(record.scores[name], (len(plan.rows), plan.check.spec.draws), path) for name in names}
+
+    def scores(edit: Edit, draw: int, trial: Trial) -> dict[str, Array]:
+        return {name: values[np.searchsorted(plan.rows, edit.before.rows), draw] for name, values in stored.items()}
+
+    return scores
+
+
+def _record_of(experiment: Experiment, ledger: Ledger) -> CheckRecord:
+    plan, scores = experiment.plan, {}
+    for name in experiment.check.compared_metrics:
+        own = ledger["model", name]
+        table = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
+        table[np.searchsorted(plan.rows, ledger["row"]), ledger["draw"]] = own
+        planes = table.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
+        scores[name] = Packed(shape=list(table.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
+    checkpoint = plan.bench.weights_digest(plan.bench.tested)
+    return CheckRecord(fingerprint=_fingerprint(experiment), checkpoint=checkpoint, scores=scores)
+
+
+def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
+    try:
+        if tuple(packed.shape[:2]) == entries and 0 < (size := 4 * math.prod(packed.shape)) < 2**33:
+            planes = zlib.decompressobj().decompress(base64.b64decode(packed.data), size + 1)
+            return np.frombuffer(planes, np.uint8).reshape(4, -1).T.copy().view("<f4").reshape(packed.shape)
+    except (ValueError, zlib.error):
+        pass
+    raise InvarianceError(f"{shown_path(path)} is damaged. Restore it.\nOr: {RECORD_AGAIN}")
+
+
+def _fingerprint(experiment: Experiment) -> dict[str, str]:
+    plan, spec = experiment.plan, experiment.check.spec
+    labels = plan.bench.labels(plan.check)
+    # What a few rows became shows a change in the user's own transform too.
+    few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], experiment.device), 0).after
+    edited = [
+        plan.data.inputs[name].show(value, int(row), pictures=False).text
+        for name, column in few.columns.items()
+        for row, value in zip(few.rows, column, strict=True)
+    ]
+    varied = [[step.as_written() for step in plan.check.chain.steps], plan.check.expectation.as_written(), spec.draws]
+    classes = experiment.kind.options.classes
+    parts = {
+        "data": [
+            _contents(plan.data, [*plan.data.inputs, *([labels.name] if labels else [])]),
+            labels and labels.label_map,
+        ],
+        "rows": plan.rows.tolist(),
+        "transforms or draws": [varied, plan.bench.seed, edited] if plan.chain else None,
+        "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
+    }
+    return {name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()}
+
+
+def _contents(data: Dataset, names: list[str]) -> str:
+    """Of the values and not of the file, which git may check out with other line ends."""
+
+    def digest() -> str:
+        summary = hashlib.sha256()
+        for name in names:
+            column = data.column(name)
+            if column.ndim == 1 and all(map(pd.api.types.is_scalar, column[:100])):
+                summary.update(pd.util.hash_pandas_object(pd.Series(column), index=False).to_numpy().tobytes())
+            else:
+                for row in column:
+                    values = np.asarray(row)
+                    summary.update(repr(row).encode() if values.dtype == object else values.tobytes())
+            summary.update(data.inputs[name].digest().encode() if name in data.inputs else b"")
+        return summary.hexdigest()
+
+    return data.derived(("contents", *names), digest)
