@@ -19,8 +19,8 @@ def measure(rows, label, predict, edits):
         return predict(frame)
 
     features = [name for name in rows if name != label]
-    model = giskard.Model(counting, "classification", classification_labels=[0, 1], feature_names=features)
-    data = giskard.Dataset(rows, target=label)
+    model = giskard.Model(counting, "classification", classification_labels=["0", "1"], feature_names=features)
+    data = giskard.Dataset(rows.astype({label: str}), target=label)
 
     def transform(name):
         return giskard.transformation_function(row_level=False, name=name)(lambda frame: edits[name](frame))
@@ -29,7 +29,7 @@ def measure(rows, label, predict, edits):
         tests = [testing.test_accuracy(model, data, threshold=0.8)]
         for name in edits:
             if name == "phrase":
-                tests.append(testing.test_metamorphic_decreasing(model, data, transform(name), classification_label=1))
+                tests.append(testing.test_metamorphic_decreasing(model, data, transform(name), classification_label="1"))
             else:
                 tests.append(testing.test_metamorphic_invariance(model, data, transform(name), threshold=0.9))
         print([test.execute().metric for test in tests])
