@@ -77,7 +77,10 @@ def differing(before: Column, after: Column) -> Array:
 
 
 def _comparable(column: Column) -> Array:
-    return column if isinstance(column, np.ndarray) else np.asarray(column.to_numpy(object, na_value=None))
+    """Comparing `pd.NA` raises, so every missing object becomes None."""
+    if not isinstance(column, np.ndarray):
+        return np.asarray(column.to_numpy(object, na_value=None))
+    return np.where(pd.isna(column), None, column) if column.dtype == object else column  # type: ignore[call-overload]
 
 
 def _same(old: Any, new: Any) -> bool:

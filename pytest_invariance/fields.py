@@ -132,6 +132,12 @@ def _name(value: Any) -> str:
     return name_of(plain(value))
 
 
+def _words(value: Any) -> str:
+    if isinstance(value, bool | float):
+        raise ValueError(f"YAML reads {written(value)} as no text, and may have respelled it. Put it in quotes.")
+    return _name(value)
+
+
 def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -182,6 +188,8 @@ Share = Annotated[float, PlainValidator(as_share, json_schema_input_type=float |
 Whole = Annotated[int, PlainValidator(_whole, json_schema_input_type=int)]
 Count = Annotated[Whole, Field(ge=1)]
 Name = Annotated[str, PlainValidator(_name, json_schema_input_type=_ONE_VALUE)]
+Words = Annotated[str, PlainValidator(_words, json_schema_input_type=str | int)]
+"""Text that reaches the model, so its spelling matters."""
 Scalar = Annotated[Any, PlainValidator(_scalar, json_schema_input_type=_ONE_VALUE | None)]
 Plain = Annotated[Any, PlainValidator(plain)]
 FilePath = Annotated[File, PlainValidator(_file, json_schema_input_type=str)]

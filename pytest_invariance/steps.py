@@ -39,9 +39,13 @@ class Step(Schema):
             )
         return Keys().put(cls.main, body, place)
 
+    def parameters_as_written(self) -> dict[str, Any]:
+        parameters: dict[str, Any] = _as_written(self)
+        return parameters
+
     def as_written(self) -> Any:
         """The shortest YAML value that reads back as this step."""
-        parameters = _as_written(self)
+        parameters: Any = self.parameters_as_written()
         if parameters.keys() == {self.main}:
             parameters = parameters[self.main]
         return self.name if parameters == {} else {self.name: parameters}

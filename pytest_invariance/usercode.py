@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import os
 import re
 import sys
@@ -141,6 +142,14 @@ class Function:
             raise InvarianceError(f"{self} is a {type(found).__name__}. Name a function or a class.", self.place)
         function: Callable[..., Any] = found
         return function
+
+    def takes(self, parameter: str) -> bool:
+        """Whether its signature names this parameter. `**` stands for keywords of any name."""
+        try:
+            own = inspect.signature(self.load()).parameters
+        except ValueError:  # compiled functions may have no signature
+            return parameter == "**"
+        return parameter in own or (parameter == "**" and any(each.kind is each.VAR_KEYWORD for each in own.values()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.load()

@@ -8,7 +8,7 @@ from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
 from pytest_invariance.document import place_of
 from pytest_invariance.errors import ContractError, Place, unknown
-from pytest_invariance.fields import as_number, as_number_or_percent, as_share
+from pytest_invariance.fields import Percent, as_number, as_number_or_percent, as_share
 from pytest_invariance.metrics.base import Metric, Rate
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
@@ -50,6 +50,11 @@ def _value(rule: Rule, metric: type[Metric], value: Any) -> float:
     number = {"share": as_share, "number": as_number}.get(metric.unit, as_number_or_percent)(value)
     if rule != "min" and issubclass(metric, Rate) and value == 1:
         raise ValueError("1 means 100%, which can never be broken. Did you mean 1%?")
+    implausible = 2 if rule in ("max", "min") else 1
+    if metric.unit == "ratio" and number >= implausible and not isinstance(number, Percent):
+        raise ValueError(f"{value} means {100 * number:g}%. Did you mean {value}%? If not, write {100 * number:g}%.")
+    if number > metric.span[1]:
+        raise ValueError(f"it is never above {metric.span[1]:g}, so {value} is no limit. Write a smaller one.")
     if number < 0 and (rule not in ("max", "min") or metric.span[0] >= 0):
         raise ValueError(f"should be 0 or more, not {value}.")
     return number

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pytest_invariance.contract.search import SearchSpec
 from pytest_invariance.fields import (
@@ -24,9 +24,15 @@ Evidence = Literal["observed", "significant", "proven"]
 MOST_DRAWS = 10_000
 
 
+def _reason(text: str) -> str:
+    if text.strip().casefold() in ("", "false", "no", "off", "none", "0"):
+        raise ValueError("takes the reason why a failure is excused. To have the check gate the build, remove the key.")
+    return text
+
+
 class CheckSpec(Schema):
     why: Name | None = Field(None, description="The reason for the claim, shown in every report.")
-    approved_by: Name | None = Field(None, description="Who owns the claim, shown in every report.")
+    approved_by: Names | None = Field(None, description="Who owns the claim, shown in every report.")
     nuisance: Any = Field(None, description="A transform, or a list of them, that should not matter.")
     signal: Any = Field(None, description="A transform, or a list of them, that should. It needs `expect`.")
     expect: Any = Field(None, description="What the output should do. Default: stay the same.")
@@ -52,7 +58,9 @@ class CheckSpec(Schema):
     multilabel: Flag | None = Field(None, description="Overrides the model's.")
     label: Name | None = Field(None, description="Overrides data.label, for a second output with its own answers.")
     marks: Names | None = Field(None, description="pytest markers.")
-    known_failure: Name | None = Field(None, description="A reason. It excuses a broken limit, never an error.")
+    known_failure: Annotated[Name, AfterValidator(_reason)] | None = Field(
+        None, description="A reason. It excuses a broken limit, never an error."
+    )
 
 
 class ControlSpec(Schema):
@@ -73,7 +81,9 @@ class ContractSpec(Schema):
     data: Any = Field(description="What it is tested on.")
     checks: Any = Field(description="The claims, by name. Each is one pytest item.")
     slices: Any = Field(None, description="Columns, lists of columns and filters. Limits hold on each slice too.")
-    evidence: Evidence = Field("observed", description="How sure a verdict must be.")
+    evidence: Evidence = Field(
+        "observed", description="How sure a verdict must be: `observed`, `significant` or `proven`."
+    )
     seed: Whole = Field(0, description="Decides every draw.")
     baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")
     controls: Any = Field(None, description="Models that the checks ought to catch, by name.")

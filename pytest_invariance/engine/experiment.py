@@ -34,7 +34,7 @@ class Plan:
     def __init__(self, bench: Bench, check: Check) -> None:
         self.bench, self.check, self.data = bench, check, bench.data
         self.rows = bench.rows(check)
-        self.chain = check.chain.bound(self.data)
+        self.chain = check.chain.bound(self.data, self.rows)
         self.partitions: list[Partition] = partitions(check.slices, self.rows, self.data, bench.aliases(check))
         group = bench.contract.data.group
         self.groups = self.data.groups([group]) if group else None
@@ -131,7 +131,8 @@ class Experiment:
         before = Observations(kind, clean, labels)
         if not edit.chain:
             return Trial(edit, before, before, np.zeros(len(edit), bool))
-        spec, rounding = self.check.spec, self.subject.rounding.of(kind.scale(clean), self._finest)
+        spec = self.check.spec
+        rounding = self.subject.rounding.of(kind.scale(clean), self._finest, kind.moved_scale(observed, clean))
         comparison = expectation.compare(
             kind, clean, observed, edit, Standard(rounding, spec.tolerance, spec.relative, self.focus)
         )
@@ -145,7 +146,7 @@ class Experiment:
         stated = [limit.value for limit in self.check.limits if limit.metric.unit == "change"]
         stated += [self.check.spec.tolerance or 0, getattr(self.check.expectation, "by", None) or 0]
         finest = min((abs(value) for value in stated if value), default=None)
-        return finest * self.subject.rounding.typical_scale if finest and self.check.spec.relative else finest
+        return finest * self.subject.rounding.probed_scale if finest and self.check.spec.relative else finest
 
     @cached_property
     def reference(self) -> Subject:

@@ -149,18 +149,23 @@ class _Case:
         far, near = (1, 0) if sign > 0 else (0, 1)
         ruling = Ruling("pass", limit.rule, sign * (limit.value - value))
         if past(value, limit.value, sign):
-            if self.slice is None or past(bounds(self.strict_alpha)[near], limit.value, sign):
+            if self.slice is None or self._surely_past(bounds(self.strict_alpha)[near], limit.value, sign):
                 return ruling._replace(status="fail")
             return self._within_noise(ruling)
         unsure = self.complete and past(bounds(ALPHA)[far], limit.value, sign)
         if unsure and self.evidence == "proven":
-            return ruling._replace(status="fail", note="not proven: its bound is past the limit. Use more rows")
+            way_out = "No number of rows proves this limit" if limit.value in self.metric.span else "Use more rows"
+            return ruling._replace(status="fail", note=f"not proven: its bound is past the limit. {way_out}")
         if isinstance(self.metric, Rate) and sign > 0 and 0 < sample.row_count * limit.value < 1 - 1e-9:
             needed = math.ceil(1 / limit.value - 1e-9)
             return ruling._replace(status="too_few", note=f"too few rows for this limit: use {needed:,}, or write 0")
         if unsure and bounds(ALPHA)[far] is not None and limit.value not in self.metric.span:
             return ruling._replace(note="its bound is past the limit")
         return ruling
+
+    def _surely_past(self, bound: float | None, limit: float, sign: int) -> bool:
+        """A slice too small to have a bound is all noise. A metric that never has one is taken as it stands."""
+        return not (self.metric.has_bounds and self.complete) if bound is None else past(bound, limit, sign)
 
     def _within_noise(self, ruling: Ruling) -> Ruling:
         if self.evidence == "significant":
@@ -192,7 +197,7 @@ class _Case:
         if past(worse_by, limit.value):
             ruling = (
                 ruling._replace(status="fail")
-                if past(bounds(self.strict_alpha).lower, 0)
+                if self._surely_past(bounds(self.strict_alpha).lower, 0, 1)
                 else self._within_noise(ruling)
             )
         elif self.evidence == "proven" and past(difference.upper, limit.value):

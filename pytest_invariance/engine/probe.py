@@ -22,11 +22,12 @@ def probe(subject: Subject, rows: Array) -> Rounding:
     batch = _spread(subject, rows, min(PROBED_ROWS, max(2 * subject.batch_rows, 8)))
     first, epsilon = _first_pass(subject, batch)
     subject.chunk_rows = min(subject.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS))
-    typical = float(np.median(kind.scale(first))) or float(kind.scale(first).max())
-    scales = np.maximum(kind.scale(first), max(typical, 1e-300))
+    typical = float(np.median(kind.scale(first)))
+    probed = typical or float(kind.scale(first).max())
+    scales = np.maximum(kind.scale(first), max(probed, 1e-300))
     again = kind.change(subject.run(batch, salt=1), first)
     if subject.is_random:
-        return Rounding(model.spec.rounding, 0, typical, epsilon, noise=float(again.mean()))
+        return Rounding(model.spec.rounding, 0, typical, probed, epsilon, noise=float(again.mean()))
 
     explainable = 0 if kind.discrete else max(kind.explainable, _HALF_PRECISION_STEPS * epsilon)
     # A CPU repeats a batch exactly. A GPU may sum in another order.
@@ -46,7 +47,7 @@ def probe(subject: Subject, rows: Array) -> Rounding:
             "mask, or outputs in another order. If it is only rounding, set model.rounding above that change."
         )
     measured = float((np.maximum(again, apart) / scales).max())
-    return Rounding(declared, min(_HEADROOM * measured, explainable), typical, epsilon)
+    return Rounding(declared, min(_HEADROOM * measured, explainable), typical, probed, epsilon)
 
 
 def _spread(subject: Subject, rows: Array, count: int) -> Batch:

@@ -25,7 +25,12 @@ def described(claim: Claim) -> dict[str, Any]:
         )
         return fields | {"why": claim.why, "claim": [f"control: {claim.built_in or claim.model.name}", demand]}
     if isinstance(claim, Check):
-        fields |= {key: getattr(claim.spec, key) for key in ("why", "approved_by", "known_failure")}
+        spec = claim.spec
+        fields |= {
+            "why": spec.why,
+            "approved_by": ", ".join(spec.approved_by or []) or None,
+            "known_failure": spec.known_failure,
+        }
         return fields | {"claim": claim.claim, "variant": claim.variant, "evidence": claim.evidence}
     return fields
 

@@ -29,19 +29,25 @@ class Rounding:
     measured: float = 0
     """As a share of a row's scale."""
     typical_scale: float = 1
+    """The probed rows' median, which is 0 where most outputs are."""
+    probed_scale: float = 1
+    """The least scale that `measured` is a share of."""
     epsilon: float = 0
     noise: float | None = None
     """For a model that is random on purpose, the mean change between two runs on the same rows."""
 
-    def of(self, scales: Array, finest: float | None = None) -> Array:
-        """`finest` is the smallest change that a check cares about. The floor gives way to it where the numbers can."""
+    def of(self, scales: Array, finest: float | None = None, moved_scales: Array | None = None) -> Array:
+        """`finest` is the smallest change that a check cares about.
+
+        The floor gives way to it where the number type can resolve it, at the size of the numbers that moved.
+        """
         if self.declared is not None:
             return np.full(len(scales), self.declared, float)
-        scales = np.maximum(scales, self.typical_scale)
-        floor = ROUNDING_FLOOR * scales
+        floor = ROUNDING_FLOOR * np.maximum(scales, self.typical_scale)
         if finest:
-            floor = np.minimum(floor, np.maximum(finest / 100, 100 * self.epsilon * scales))
-        return np.asarray(np.maximum(floor, self.measured * scales))
+            resolved = 100 * self.epsilon * (scales if moved_scales is None else moved_scales)
+            floor = np.minimum(floor, np.maximum(finest / 100, resolved))
+        return np.asarray(np.maximum(floor, self.measured * np.maximum(scales, self.probed_scale)))
 
 
 def _out_of_memory(error: BaseException | None) -> bool:

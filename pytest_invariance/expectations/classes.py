@@ -19,7 +19,7 @@ class Relabel(Expectation):
     name = "relabel"
     main = "classes"
     literal = True
-    needs = frozenset({"classes"})
+    needs = frozenset({"class sets"})
 
     classes: dict[Name, Name] = Field(min_length=1, description="`{old: new}`.")
 
@@ -35,7 +35,7 @@ class Relabel(Expectation):
 
     def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
         # The decision is renamed, not made anew: with a threshold the two differ.
-        flipped = kind.decide(observed) != self._targets(kind)[kind.decide(clean)]
+        flipped = None if kind.multilabel else kind.decide(observed) != self._targets(kind)[kind.decide(clean)]
         return compared(kind, observed, self.expected(kind, clean, edit), standard, flipped=flipped)
 
 

@@ -27,14 +27,19 @@ class CallExpectation(Expectation):
 
     def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
         function, returned = self.function.load(), []
-        require_signature(self.function, "output", {name: None for drawn in edit.draws for name in drawn.parameters})
+        drawn_names = {name for drawn in edit.draws for name in drawn.parameters} if self.function.takes("**") else ()
+        wanted = [name for name in _parameters(edit, 0) if name in drawn_names or self.function.takes(name)]
+        require_signature(self.function, "output", wanted)
         repeated = next((drawn for step, drawn, *_ in edit if isinstance(step, Call)), edit.draws[0])
         with globals_restored(), located(self.function.place):
             for index, output in enumerate(kind.export(clean)):
                 seed_globals(int(repeated.seeds[index]))
                 with guarded(f"{self.function}, on row {edit.before.rows[index]},"):
                     given = copy.deepcopy(python_value(output))
-                    returned.append(function(given, repeated.generator(index), **_parameters(edit, index)))
+                    offered = _parameters(edit, index)
+                    returned.append(
+                        function(given, repeated.generator(index), **{name: offered[name] for name in wanted})
+                    )
             with about(str(self.function)):
                 expected = kind.read(returned, len(clean))
                 if (invalid := kind.invalid(expected)).any():
@@ -47,7 +52,7 @@ class CallExpectation(Expectation):
 def _parameters(edit: Edit, index: int) -> dict[str, Any]:
     """One row's. A name that several steps share, as `add` and `multiply` share `by`, holds a list in their order."""
     found: dict[str, list[Any]] = {}
-    for drawn in edit.draws:
-        for name, value in drawn.of(index).items():
+    for step, drawn, *_ in edit:
+        for name, value in (step.parameters_as_written() | drawn.of(index)).items():
             found.setdefault(name, []).append(value)
     return {name: values if len(values) > 1 else values[0] for name, values in found.items()}

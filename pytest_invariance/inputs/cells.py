@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import datetime
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from pytest_invariance.columns import Column, from_series, is_missing, objects, python_value
-from pytest_invariance.errors import InvarianceError, cell, listed, nearest, quoted, shortened
+from pytest_invariance.errors import InvarianceError, cell, listed, quoted, shared_start, shortened
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.base import Input, InputOptions
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.results.shown import ShownInput
 
+_SHORTEST_SLIP = 4
 CELL_TYPES = frozenset({"table", "number", "category"})
 
 
@@ -104,6 +107,8 @@ def as_cell(value: Any, column: Column) -> Any:
         holds = "true and false" if kind == "b" else "numbers"
         raise InvarianceError(f"it holds {holds}, and {quoted(value)} is text. Write the value as the data has it.")
     first = next((item for item in column if pd.api.types.is_scalar(item) and not pd.isna(item)), None)
+    if type(first) is datetime.date:
+        return as_cell(value, np.array([], "M8[s]")).date()
     return name_of(value) if kind in "OU" and isinstance(first, str) else value
 
 
@@ -111,7 +116,7 @@ def matching(column: Column, values: Sequence[Any]) -> Array:
     """Which cells hold one of the values. `None` stands for a missing cell."""
     wanted = [value for value in values if value is not None]
     if column.dtype.kind == "f":
-        wanted = [column.dtype.type(value) for value in wanted]
+        wanted, column = [float(column.dtype.type(value)) for value in wanted], numbers_in(column).astype(float)
     found = np.asarray(pd.Series(column, dtype=column.dtype, copy=False).isin(wanted))
     return np.asarray(found | is_missing(column)) if len(wanted) < len(values) else found
 
@@ -125,9 +130,17 @@ def refuse_misspelling(column: Column, values: Sequence[Any]) -> None:
     absent = [value for value in values if isinstance(value, str) and not matching(column, [value]).any()]
     others = [value for value in distinct(column) if isinstance(value, str) and value not in values] if absent else []
     for value in absent:
-        guess = nearest(value, others[:5000], cutoff=0.85)
-        if guess and [*filter(str.isdigit, guess)] == [*filter(str.isdigit, value)]:
+        if guess := next((other for other in others if _is_slip(value, other)), None):
             raise InvarianceError(f"no row has {quoted(value)}. Did you mean {cell(guess)}?")
+
+
+def _is_slip(written: str, real: str) -> bool:
+    """Another case or spacing, or one letter dropped, added or out of turn. `site_c` is no slip for `site_b`."""
+    short, long = sorted((re.sub(r"[\s_.-]", "", text.casefold()) for text in (written, real)), key=len)
+    at = shared_start(short, long)
+    if len(short) < _SHORTEST_SLIP or not long[at : at + 1].isalpha():
+        return short == long and any(map(str.isalpha, short))
+    return short in (long[:at] + long[at + 1 :], long[:at] + long[at : at + 2][::-1] + long[at + 2 :])
 
 
 def contents(column: Column) -> str:

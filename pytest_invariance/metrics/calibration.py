@@ -40,6 +40,7 @@ class Brier(Mean):
     """The mean of (p - y)² for two classes, summed over the classes for more."""
 
     name = "brier"
+    span = (0, 2)
     needs = frozenset({"labels", "target", "probabilities"})
     marker = "calibration"
 

@@ -93,6 +93,10 @@ class OutputKind(ABC):
         """Each row's size, in the units of `change`."""
         return np.ones(len(outputs))
 
+    def moved_scale(self, observed: Array, clean: Array) -> Array:
+        """The size of the part of each row that moved most: a price must not hide a probability beside it."""
+        return self.scale(clean)
+
     def distance(self, observed: Array, clean: Array) -> Array:
         """Like `change`, but above 0 for any move at all."""
         return self.change(observed, clean)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, is_missing
-from pytest_invariance.errors import InvarianceError, cell, listed
+from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.errors import InvarianceError, cell, listed, quoted
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import OutputKind
@@ -23,6 +23,7 @@ class Labels(OneClass):
     discrete = True
 
     _label_names: frozenset[str] = frozenset()
+    _by_name: bool | None = None
 
     def meet_labels(self, labels: Column) -> None:
         if not self.classes and labels.ndim == 1 and all(map(pd.api.types.is_scalar, labels[:100])):
@@ -42,11 +43,25 @@ class Labels(OneClass):
         return indices
 
     def _indices(self, values: Array) -> Array:
-        if declared := self.options.classes:
-            own = class_indices(values, declared, "output", "Mend model.classes, or return names.")
-            return np.asarray(np.array([self._index(name) for name in declared])[own])
         codes, found = pd.factorize(values, sort=True)
-        return np.asarray(np.array([self._index(name_of(value)) for value in found.tolist()], np.intp)[codes])
+        names = [name_of(value) for value in found.tolist()]
+        if names and self.options.classes:
+            names = self._as_declared(names, self.options.classes, numbers=values.dtype.kind in "iufb")
+        return np.asarray(np.array([self._index(name) for name in names], np.intp)[codes])
+
+    def _as_declared(self, answers: list[str], declared: Sequence[str], *, numbers: bool) -> list[str]:
+        """Names or indices is settled once: of the classes 1 to 5, a batch of fours could be either."""
+        way_out = "Mend model.classes, or return the names as text."
+        if self._by_name is None:
+            reordered = numbers and set(declared) == set(map(str, range(len(declared))))
+            class_indices(objects(answers), declared, "output", way_out, named=not reordered)
+            self._by_name = set(answers) <= set(declared)
+        known = dict(zip(declared if self._by_name else map(str, range(len(declared))), declared, strict=True))
+        if not self._by_name:
+            known |= {"False": declared[0], "True": declared[1]}
+        if strays := [answer for answer in answers if answer not in known]:
+            raise InvarianceError(f"the output {listed(strays, cell)} is none of {listed(known, quoted)}. {way_out}")
+        return [known[answer] for answer in answers]
 
     def _index(self, name: str) -> int:
         name = {"False": "0", "True": "1"}.get(name, name) if {"0", "1"} & self._label_names else name

@@ -98,6 +98,11 @@ class IndependentScores(Scores):
     def show_label(self, label: Any) -> str:
         return listed(compress(self.classes, label)) or "no class"
 
+    def renamed(self, outputs: Array, targets: Array) -> Array:
+        result = np.zeros_like(outputs)
+        np.maximum.at(result.T, targets, outputs.T)
+        return result
+
     def as_outputs(self, labels: Array) -> Array:
         return np.asarray(labels, float)
 

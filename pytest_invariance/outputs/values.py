@@ -81,6 +81,12 @@ class Values(OutputKind):
     def scale(self, outputs: Array) -> Array:
         return reduced(np.max, np.abs(outputs))
 
+    def moved_scale(self, observed: Array, clean: Array) -> Array:
+        if observed.shape != clean.shape or clean.ndim < 2 or not clean.size:
+            return self.scale(clean)
+        old, new = clean.reshape(len(clean), -1), observed.reshape(len(clean), -1)
+        return np.asarray(np.abs(old[np.arange(len(old)), np.abs(new - old).argmax(axis=1)]))
+
     def level(self, outputs: Array, focus: int | None) -> Array:
         return reduced(np.mean, outputs) if focus is None else reduced(np.mean, outputs[:, focus])
 

@@ -63,6 +63,10 @@ class Transform(Step):
         }
         return self.with_parameters(whole)
 
+    def within(self, rows: Array, data: Dataset) -> Self:
+        """This transform, told which rows its check covers."""
+        return self
+
     def draw(self, rows: Array, keys: Array) -> Draws:
         draws = Draws(rows, keys)
         return Draws(rows, keys, {name: value.at(draws.uniform(name)) for name, value in self.parameters().items()})

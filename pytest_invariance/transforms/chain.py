@@ -93,8 +93,9 @@ class Chain:
         reasons = (step.why_unfit_to_rank() for step in self.steps if isinstance(step, ModelTransform))
         return next(filter(None, reasons), None)
 
-    def bound(self, data: Dataset) -> Chain:
-        return Chain(tuple(step.bound(data) for step in self.steps))
+    def bound(self, data: Dataset, rows: Array | None = None) -> Chain:
+        covered = np.arange(len(data)) if rows is None else rows
+        return Chain(tuple(step.bound(data).within(covered, data) for step in self.steps))
 
     def draw(self, rows: Array, keys: Array | int) -> list[Draws]:
         """`keys` stands for the seed, the check and the draw's number: one for all rows, or one a row."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -51,13 +52,18 @@ class RowTransform(Transform):
         if self.column:
             self.require_input(self.column, data)
 
+    @property
+    def handed(self) -> str | None:
+        """The one input that the function gets, where it does not get them all."""
+        return self.column
+
     def given(self, batch: Batch, index: int) -> Any:
         """What the function gets for one row."""
-        return batch.data.inputs[self.column].one(batch[self.column][index]) if self.column else batch.row(index)
+        return batch.data.inputs[name].one(batch[name][index]) if (name := self.handed) else batch.row(index)
 
     def with_rows(self, batch: Batch, returned: Sequence[Any]) -> Batch:
         """The batch with what the function returned for each row. `None` leaves a row as it was."""
-        sole = self.column or (next(iter(batch.columns)) if batch.data.layout == "single" else None)
+        sole = self.handed or (next(iter(batch.columns)) if batch.data.layout == "single" else None)
         with located(self.function.place), about(f"what {self.function} returned"):
             rows = [{} if new is None else {sole: new} if sole else self._cells(new, batch) for new in returned]
             columns = {}
@@ -84,9 +90,18 @@ class Call(RowTransform):
 
     __pydantic_extra__: dict[str, Param[Plain]]
 
+    @cached_property
+    def told(self) -> dict[str, str]:
+        """A function with a `column` parameter of its own is told the column, and gets the whole row."""
+        return {"column": self.column} if self.column and self.function.takes("column") else {}
+
+    @property
+    def handed(self) -> str | None:
+        return None if self.told else self.column
+
     def check(self, data: Dataset) -> None:
         super().check(data)
-        require_signature(self.function, "input", self.parameters())
+        require_signature(self.function, "input", [*self.parameters(), *self.told])
 
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
         declared = inspect.signature(self.function.load()).parameters.get(parameter)
@@ -120,7 +135,9 @@ class Call(RowTransform):
             for index, row in enumerate(batch.rows):
                 seed_globals(int(draws.seeds[index]))
                 with guarded(f"{self.function}, on row {row},"):
-                    returned.append(function(self.given(batch, index), draws.generator(index), **draws.of(index)))
+                    returned.append(
+                        function(self.given(batch, index), draws.generator(index), **draws.of(index), **self.told)
+                    )
         return self.with_rows(batch, returned)
 
 

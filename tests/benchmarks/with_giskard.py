@@ -29,7 +29,9 @@ def measure(rows, label, predict, edits):
         tests = [testing.test_accuracy(model, data, threshold=0.8)]
         for name in edits:
             if name == "phrase":
-                tests.append(testing.test_metamorphic_decreasing(model, data, transform(name), classification_label="1"))
+                tests.append(
+                    testing.test_metamorphic_decreasing(model, data, transform(name), classification_label="1")
+                )
             else:
                 tests.append(testing.test_metamorphic_invariance(model, data, transform(name), threshold=0.9))
         print([test.execute().metric for test in tests])

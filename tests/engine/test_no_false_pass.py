@@ -178,6 +178,13 @@ def test_rounding_is_no_change_but_hides_none_that_the_check_asks_about(repo):
     assert repo.verdict("nuisance: {add: {column: x, by: 5}}, where: {y: 1}, max: {max_change: 0}").status == "fail"
 
 
+@pytest.mark.parametrize("output", ["np.where(d.x < -0.999, 1e5, 0.3 * d.y)", "np.c_[1e6 + 0 * d.x, 0.3 * d.y]"])
+def test_one_large_number_hides_no_change_beside_it(repo, output):
+    repo.model(f"{output}.astype('f4')")
+    verdict = repo.verdict("nuisance: {set: {y: 1}}, where: {y: 0}, max: {max_change: 0.1}")
+    assert value(verdict, "max_change") == approx(0.3)
+
+
 def test_declared_rounding_overrides_the_probe(repo):
     repo.model("d.x + 1e-3 * len(d)")
     check = "nuisance: {permute: y}, max: {max_change: 0}"

@@ -36,6 +36,36 @@ def test_significant_evidence_over_twenty_slices(repo, flips, rows, status):
     assert (observed.status, "evidence: significant" in printed(observed)) == ("fail", status == "excused")
 
 
+def test_a_slice_too_small_for_a_bound_is_noise(repo):
+    repo.table(x=[0] * 9 + [2], y=[0] * 10)
+    repo.model("d.x")
+    assert repo.verdict("max: {mae: 1}, slices: [x], evidence: significant", data=LABELLED).status == "pass"
+
+
+@pytest.mark.parametrize("answer", ["d.x", "d.x - 1", "d.x.astype(str)"])
+def test_labels_with_numbered_classes(repo, answer):
+    repo.table(x=[1, 2, 3, 4, 5] * 3, y=[1, 2, 3, 4, 5] * 3)
+    repo.model(answer)
+    model = "predict: model:predict, output: labels, classes: [1, 2, 3, 4, 5]"
+    assert repo.verdict("min: {accuracy: 1}", model, LABELLED).status == "pass"
+
+
+def test_relabel_on_independent_classes(repo):
+    repo.table(x=[-0.3, 0.2])
+    repo.model("np.c_[0.5 + d.x, 0.5 - d.x, 0.9 + 0 * d.x]")
+    check = "signal: {multiply: -1}, expect: {relabel: {l: r, r: l}}, max: {flip_rate: 0, max_change: 0}"
+    assert repo.verdict(check, SCORES + ", multilabel: true, classes: [l, r, other]").status == "pass"
+
+
+def test_permute_keeps_to_the_checks_rows(repo):
+    repo.table(x=[1, 2, 3, 4, None, None, None, None], y=range(8))
+    repo.model("d.x")
+    assert (
+        repo.verdict("nuisance: {permute: x}, where: {x: {missing: false}}, draws: 9, max: {max_change: 3}").status
+        == "pass"
+    )
+
+
 def test_proven_needs_the_bound_within_the_limit(repo):
     fragile(repo, [0] * 100)
     verdicts = [

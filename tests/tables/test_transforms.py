@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -141,6 +143,34 @@ def test_a_transform_that_would_test_something_else_is_an_error(repo, transform,
     assert_error(
         repo.verdict(f"nuisance: {transform}, max: {{max_change: 9}}", data="path: data.csv, label: y"), *words
     )
+
+
+def test_a_new_value_that_only_resembles_an_old_one_is_allowed(edit):
+    for old, new in [("employed", "unemployed"), ("provider_b", "provider_c"), ("Australia", "Austria")]:
+        assert edit(f"{{set: {{x: {new}}}}}", x=[old])[1] == [True]
+
+
+def test_odd_types_of_column(edit):
+    assert edit("{set: {x: a}}", x=pd.Series(["a", pd.NA], dtype=object))[1] == [False, True]
+    assert edit("{swap: {x: [1, 2]}}", x=np.array([1, 3], "float16"))[1] == [True, False]
+    days = [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)]
+    assert edit("{set: {x: 2020-01-01}}", x=days)[1] == [False, True]
+
+
+def test_a_function_gets_the_parameters_that_it_names(repo):
+    repo.table(x=[1.0], y=[2.0])
+    repo.model("d.x")
+    repo.write(
+        "edits.py",
+        """
+        def bump(row, rng, column, by): return {**row, column: row[column] + by}
+        def bumped(output, rng, column, by): return output + by * (column == "x")
+        def one_more(output, rng): return output + 1
+        """,
+    )
+    for signal, expect in [("call: {function: edits:bump, ", "bumped"), ("add: {", "bumped"), ("add: {", "one_more")]:
+        check = f"signal: {{{signal}column: x, by: 1}}}}, expect: {{call: edits:{expect}}}, max: {{max_change: 0}}"
+        assert repo.verdict(check).status == "pass"
 
 
 def test_call_gets_a_row_and_repeats_even_with_the_global_generators(repo):

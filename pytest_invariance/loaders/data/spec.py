@@ -10,7 +10,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_invariance.errors import quoted, unknown
-from pytest_invariance.fields import Count, FilePath, FunctionName, Name, Names, Number, Plain, Schema, Whole
+from pytest_invariance.fields import (
+    Count,
+    FilePath,
+    FunctionName,
+    Name,
+    Names,
+    Number,
+    Plain,
+    Schema,
+    Whole,
+    Words,
+    as_list,
+)
 
 SOURCES = ("path", "load", "rows", "template")
 MOST_TEMPLATE_ROWS = 1_000_000
@@ -80,7 +92,9 @@ class DataSpec(Schema):
     args: dict[Name, Plain] = Field({}, description="Keyword arguments for `load`.")
     rows: list[dict[Name, Plain]] | None = Field(None, description="The rows themselves, as mappings.")
     template: Name | None = Field(None, description="A text with `{slots}`: one row for each way to fill them.")
-    fill: dict[Name, Names] = Field({}, description="The words for each slot of `template`.")
+    fill: dict[Name, Annotated[list[Words], Field(min_length=1), BeforeValidator(as_list)]] = Field(
+        {}, description="The words for each slot of `template`."
+    )
     input: Name | None = Field(None, description="The one column or array that the model reads.")
     type: Name | None = Field(None, description="What `input` is: text, image, audio, series or array.")
     inputs: Annotated[

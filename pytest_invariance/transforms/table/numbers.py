@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import Column
+from pytest_invariance.document import Keys
 from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, about, listed
+from pytest_invariance.errors import InvarianceError, Place, about, listed
 from pytest_invariance.fields import Names, NonNegative, Number, Whole
 from pytest_invariance.inputs.cells import CELL_TYPES, is_whole, numbers_in, retyped
 from pytest_invariance.lazy import Array, np
@@ -119,6 +120,10 @@ class Round(NumberTransform):
     digits: Param[Annotated[Whole, Field(ge=-15, le=15)]] = Field(
         Fixed(0), description="Decimal places to keep. -1 rounds to tens."
     )
+
+    @classmethod
+    def spelled_out(cls, body: Any, place: Place | None) -> Keys:
+        return super().spelled_out(Keys().put("column", body, place) if isinstance(body, str) else body, place)
 
     def edit(self, numbers: Array, draws: Draws, column: str) -> Array:
         result = numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
@@ -26,7 +26,7 @@ from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.parameters import Fixed, OneOf, Param
 from pytest_invariance.transforms.base import Transform
 
-_KEPT_PERMUTATIONS = 32
+_KEPT_DONORS = 2**26
 
 
 class ValueTransform(Transform):
@@ -41,7 +41,7 @@ class ValueTransform(Transform):
 
 
 class Permute(ValueTransform):
-    """Deals a column's original values out again among all the rows of the data."""
+    """Deals a column's original values out again among the rows that the check covers."""
 
     name = "permute"
     main = "column"
@@ -49,6 +49,7 @@ class Permute(ValueTransform):
 
     column: Names = Field(description="The column, or a list of columns that move together.")
     per: Names | None = Field(None, description="Columns whose groups the values stay within.")
+    _deal: Callable[[int], Array]
 
     def columns_edited(self) -> list[str]:
         return self.column
@@ -56,21 +57,29 @@ class Permute(ValueTransform):
     def columns_named(self) -> list[str]:
         return [*self.column, *(self.per or [])]
 
+    def within(self, rows: Array, data: Dataset) -> Self:
+        groups = data.groups(self.per)[rows] if self.per else None
+
+        @lru_cache(max(_KEPT_DONORS // len(data), 32))  # a check that stops early asks for each draw again and again
+        def deal(key: int) -> Array:
+            shuffled, donors = np.argsort(mixed(key, rows)), np.empty(len(data), np.int32)
+            if groups is None:
+                donors[rows] = rows[shuffled]
+            else:
+                by_group = np.argsort(groups, kind="stable"), shuffled[np.argsort(groups[shuffled], kind="stable")]
+                donors[rows[by_group[0]]] = rows[by_group[1]]
+            return donors
+
+        dealing = self.model_copy()
+        dealing._deal = deal
+        return dealing
+
     def apply(self, batch: Batch, draws: Draws) -> Batch:
         donors = np.empty(len(batch), np.intp)
         for key in pd.unique(draws.keys):
             chosen = draws.keys == key
-            donors[chosen] = self._permutation(batch.data, int(key))[batch.rows[chosen]]
+            donors[chosen] = self._deal(int(key))[batch.rows[chosen]]
         return batch.with_columns({name: batch.data.inputs[name].read(donors) for name in self.column})
-
-    def _permutation(self, data: Dataset, key: int) -> Array:
-        def deal(key: int) -> Array:
-            groups, shuffled = data.groups(self.per or []), np.argsort(mixed(key, np.arange(len(data))))
-            donors = np.empty(len(data), np.int32)
-            donors[np.argsort(groups, kind="stable")] = shuffled[np.argsort(groups[shuffled], kind="stable")]
-            return donors
-
-        return data.derived(("permutations", *(self.per or [])), lambda: lru_cache(_KEPT_PERMUTATIONS)(deal))(key)
 
 
 class Swap(ValueTransform):

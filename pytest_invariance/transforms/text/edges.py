@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 from pytest_invariance.batch import Dataset
 from pytest_invariance.draws import Draws
 from pytest_invariance.errors import InvarianceError, listed, quoted
-from pytest_invariance.fields import Name
+from pytest_invariance.fields import Name, Words
 from pytest_invariance.motion.text import Splice
 from pytest_invariance.parameters import Fixed, OneOf, Param
 from pytest_invariance.transforms.text.base import TextTransform, pick
@@ -27,7 +27,7 @@ class Append(TextTransform):
     name = "append"
     main = "text"
 
-    text: Param[Name] = Field(description="What to add.")
+    text: Param[Words] = Field(description="What to add.")
 
     def splices(self, text: str, draws: Draws, index: int) -> Iterator[Splice]:
         yield Splice(len(text), len(text), draws["text"][index])

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pydantic import Field, field_validator
 
 from pytest_invariance.draws import Draws
-from pytest_invariance.fields import Flag, Name
+from pytest_invariance.fields import Flag, Words
 from pytest_invariance.motion.text import Splice
 from pytest_invariance.transforms.text.base import TextTransform, substitutions
 from pytest_invariance.transforms.text.lists import word_list
@@ -25,7 +25,7 @@ class ReplaceWords(TextTransform):
     main = "words"
     literal = True
 
-    words: dict[Name, Name] = Field(min_length=1, description="`{old: new}`.")
+    words: dict[Words, Words] = Field(min_length=1, description="`{old: new}`.")
     exact_case: Flag = Field(
         False, description="Otherwise `he: she` also turns `He` into `She` and `HE` into `SHE`. `US` is always exact."
     )
