@@ -107,10 +107,14 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
         if isinstance(value, Percent) and not ("share" in kind.traits or check.spec.relative):
             raise ContractError(
                 f"{name}: {100 * value:g}% would read as relative, but a change in {kind.name} is in the output's "
-                "own units. Write a plain number, or add `relative: true`.",
+                "own units. Write a plain number" + (", or add `relative: true`." if "numbers" in kind.traits else "."),
                 place,
             )
-        if "share" in kind.traits and isinstance(value, int | float) and value > 1:
+        if (
+            "share" in kind.traits
+            and isinstance(value, int | float)
+            and (value > 1 or (value, name) == (1, "tolerance"))
+        ):
             raise ContractError(f"{name}: a change in {kind.name} is from 0 to 1. Did you mean {value:g}%?", place)
 
 

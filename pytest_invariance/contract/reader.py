@@ -53,7 +53,7 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         path=path,
         digest=digest,
         model=model,
-        data=data,
+        data=data.with_texts(_text_columns(model, data, checks)),
         checks=tuple(checks),
         seed=spec.seed,
         baseline=_read_baseline(section, registry) if "baseline" in document else None,
@@ -95,6 +95,16 @@ def _read_data(keys: dict[Any, Any], place: Place | None, registry: Registry) ->
         here = place_of(keys, "inputs" if data.inputs else "type")
         raise ContractError(unknown("type", name, sorted(registry.inputs.keys() - {"table"})), here)
     return data
+
+
+def _text_columns(model: ModelSpec, data: DataSpec, checks: list[Check]) -> Iterator[str]:
+    """The labels of a model that writes text, and the columns that a transform brings into a text input."""
+    for check in checks:
+        writes = head_of(model, check).output == "text" or any("text" in m.needs for m in check.metrics.values())
+        if writes and (label := check.spec.label or data.label):
+            yield label
+        if data.input_types() == {"text"}:
+            yield from (name for step in check.chain.steps for name in step.columns_named() if name != data.label)
 
 
 def _item_name(key: Any, place: Place | None) -> str:

@@ -26,7 +26,8 @@ def baseline_for(experiment: Experiment) -> tuple[BaselineScores | None, Experim
         subject = bench.subject(source, plan.check, like=experiment.kind)
     if subject is not experiment.subject and (why := plan.chain.why_unfit_to_rank()):
         raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
-    if subject.kind.traits != experiment.kind.traits:
+    both_decide = all("classes" in kind.traits for kind in (subject.kind, experiment.kind))
+    if subject.kind.traits != experiment.kind.traits and not both_decide:
         raise InvarianceError(
             f"{subject.name} gives {subject.kind.name} and the model {experiment.kind.name}. Match them."
         )

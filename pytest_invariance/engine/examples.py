@@ -105,7 +105,8 @@ def shown(experiment: Experiment, trial: Trial, index: int, *, pictures: bool = 
 def input_changes(edit: Edit, index: int, *, pictures: bool) -> list[InputChange]:
     """A table's row shows only the columns that changed, unless none did."""
     data, here = edit.before.data, np.array([index])
-    changed = [name for name in data.inputs if differing(edit.before[name][here], edit.after[name][here])[0]]
+    edited = [name for name in data.inputs if edit.before[name] is not edit.after[name]]
+    changed = [name for name in edited if differing(edit.before[name][here], edit.after[name][here])[0]]
     names = changed if changed and data.layout == "table" else [*changed, *(n for n in data.inputs if n not in changed)]
     changes = []
     for name in names[:_MOST_COLUMNS]:

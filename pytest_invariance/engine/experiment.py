@@ -145,6 +145,8 @@ class Experiment:
     def _finest(self) -> float | None:
         stated = [limit.value for limit in self.check.limits if limit.metric.unit == "change"]
         stated += [self.check.spec.tolerance or 0, getattr(self.check.expectation, "by", None) or 0]
+        if (threshold := self.kind.options.threshold) is not None:
+            stated.append(min(threshold, 1 - threshold) / 100)  # rare events are decided on small probabilities
         finest = min((abs(value) for value in stated if value), default=None)
         return finest * self.subject.rounding.probed_scale if finest and self.check.spec.relative else finest
 

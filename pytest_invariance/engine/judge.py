@@ -24,6 +24,7 @@ REFERENCES: dict[Rule, tuple[Source, str]] = {
 }
 _SEVERITY: list[ResultStatus] = ["pass", "excused", "too_few", "undefined", "fail"]
 _MOST_RESAMPLED_VALUES = 2_000_000
+_MOST_RESAMPLED_SLICES = 200
 _NOISE = "within sampling noise; `evidence: significant` would excuse it"
 
 
@@ -52,6 +53,9 @@ def judge(experiment: Experiment, ledger: Ledger, stop: Stop) -> list[Result]:
     plan = experiment.plan
     slices = sum(1 for partition in plan.partitions[1:] for _ in partition.split(ledger["row"]))
     results = []
+    # A model that is being recorded is its own baseline, so there is nothing to prove.
+    recording = plan.bench.settings.record and plan.check.compared_metrics and plan.check.evidence == "proven"
+    evidence = "observed" if recording else plan.check.evidence
     for name, metric in experiment.metrics.items():
         limits = [limit for limit in plan.check.limits if limit.metric.name == name]
         rows, scores = ledger.by_row(metric)
@@ -63,7 +67,7 @@ def judge(experiment: Experiment, ledger: Ledger, stop: Stop) -> list[Result]:
         with guarded(f"the metric {name}"):
             for slice_name, chosen, complete in _slices(experiment, rows, stop):
                 own = {rule: _part(values, chosen) for rule, values in references.items()}
-                case = _Case(metric, plan.check.evidence, slice_name, slices, plan.groups, complete)
+                case = _Case(metric, evidence, slice_name, slices, plan.groups, complete)
                 result = case.result(rows[chosen], _part(scores, chosen), limits, own)
                 if result.rows or slice_name is None:
                     results.append(result)
@@ -115,6 +119,8 @@ class _Case:
 
     def _affordable(self, sample: Sample) -> bool:
         cheap = sample.scores.size <= _MOST_RESAMPLED_VALUES or sample.scores[0].size <= 2
+        if self.slice is not None and self.slices > _MOST_RESAMPLED_SLICES and self.metric.over_draws == "pool":
+            cheap = False
         return self.metric.has_bounds and self.complete and (cheap or self.evidence != "observed")
 
     def result(self, rows: Array, scores: Array, limits: list[Limit], references: dict[Rule, Array]) -> Result:
@@ -164,8 +170,10 @@ class _Case:
         return ruling
 
     def _surely_past(self, bound: float | None, limit: float, sign: int) -> bool:
-        """A slice too small to have a bound is all noise. A metric that never has one is taken as it stands."""
-        return not (self.metric.has_bounds and self.complete) if bound is None else past(bound, limit, sign)
+        """Where bounds decide, a slice too small to have one is all noise."""
+        if bound is None:
+            return not (self.metric.has_bounds and self.complete and self.evidence == "significant")
+        return past(bound, limit, sign)
 
     def _within_noise(self, ruling: Ruling) -> Ruling:
         if self.evidence == "significant":

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.columns import Column, is_missing, objects
-from pytest_invariance.errors import InvarianceError, about, named_rows
+from pytest_invariance.errors import InvarianceError, about, cell, listed, named_rows
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.cells import distinct
 from pytest_invariance.lazy import Array, np, pd
@@ -26,8 +27,16 @@ class LabelColumn:
         if not self.label_map:
             return column
         codes, values = pd.factorize(self.data.cells(self.name)[rows])
-        names = (name_of(value) for value in values.tolist())
-        return objects([*(self.label_map.get(name, name) for name in names), None])[codes]
+        return objects([*map(self._mapped_name, map(name_of, values.tolist())), None])[codes]
+
+    def _mapped_name(self, name: str) -> str:
+        """In any case: a file's `true` is read as True."""
+        label_map = self.label_map or {}
+        return label_map[name] if name in label_map else self._folded_map.get(name.casefold(), name)
+
+    @cached_property
+    def _folded_map(self) -> dict[str, str]:
+        return {key.casefold(): name for key, name in (self.label_map or {}).items()}
 
     def present(self) -> Array:
         return np.flatnonzero(~is_missing(self.data.column(self.name)))
@@ -41,6 +50,9 @@ class LabelColumn:
                     f"there is no label on {named_rows(gaps)}. Label them, or leave them out with "
                     f"`where: {{{self.name}: {{missing: false}}}}`."
                 )
+            stored = distinct(self.data.cells(self.name)) if self.label_map else []
+            if stored and not any(name_of(value).casefold() in self._folded_map for value in stored):
+                raise InvarianceError(f"no key of data.label_map is among its values: {listed(stored, cell)}.")
             try:
                 return kind.read_labels(self.mapped(present))[np.searchsorted(present, rows)]
             except InvarianceError:

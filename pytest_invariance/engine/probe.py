@@ -20,6 +20,8 @@ def probe(subject: Subject, rows: Array) -> Rounding:
     """`rows` are those that the contract's checks cover: the model need not cope with any other."""
     kind, model = subject.kind, subject.model
     batch = _spread(subject, rows, min(PROBED_ROWS, max(2 * subject.batch_rows, 8)))
+    if "share" in kind.traits and (model.spec.rounding or 0) >= 1:
+        raise InvarianceError(f"a change in {kind.name} is at most 1, so model.rounding would hide them all. Lower it.")
     first, epsilon = _first_pass(subject, batch)
     subject.chunk_rows = min(subject.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS))
     typical = float(np.median(kind.scale(first)))

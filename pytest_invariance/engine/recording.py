@@ -95,6 +95,7 @@ def _fingerprint(experiment: Experiment) -> dict[str, str]:
         "rows": plan.rows.tolist(),
         "transforms or draws": [varied, plan.bench.seed, edited] if plan.chain else None,
         "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
+        "output": [experiment.subject.select, sorted(experiment.kind.traits & {"classes", "numbers", "text"})],
     }
     return {name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()}
 

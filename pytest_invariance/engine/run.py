@@ -41,7 +41,7 @@ def run(bench: Bench, claim: Claim, *, debug: bool = False) -> Verdict:
     with bench.open():
         try:
             with guarded("the check"):
-                verdict = _excused(_measured(bench, claim), claim)
+                verdict = _excused(_measured(bench, claim), claim, recording=bench.settings.record)
         except InvarianceError as error:
             if debug and error.__cause__:
                 raise
@@ -59,9 +59,11 @@ def _measured(bench: Bench, claim: Claim) -> Verdict:
     return run_control(bench, claim) if isinstance(claim, Control) else run_lineage(bench, claim)
 
 
-def _excused(verdict: Verdict, claim: Claim) -> Verdict:
+def _excused(verdict: Verdict, claim: Claim, *, recording: bool) -> Verdict:
     """`known_failure` is strict, and excuses only what the model did wrong."""
     if not isinstance(claim, Check) or claim.spec.known_failure is None:
+        return verdict
+    if verdict.status == "pass" and recording and claim.compared_metrics:
         return verdict
     if verdict.status == "pass":
         reason = "This check is marked `known_failure`, and now passes. Remove that key, so that it gates the build."

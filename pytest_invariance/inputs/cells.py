@@ -106,10 +106,12 @@ def as_cell(value: Any, column: Column) -> Any:
     if kind in "iufb" and isinstance(value, str):
         holds = "true and false" if kind == "b" else "numbers"
         raise InvarianceError(f"it holds {holds}, and {quoted(value)} is text. Write the value as the data has it.")
+    if kind not in "OU":
+        return value
     first = next((item for item in column if pd.api.types.is_scalar(item) and not pd.isna(item)), None)
     if type(first) is datetime.date:
         return as_cell(value, np.array([], "M8[s]")).date()
-    return name_of(value) if kind in "OU" and isinstance(first, str) else value
+    return name_of(value) if isinstance(first, str) else value
 
 
 def matching(column: Column, values: Sequence[Any]) -> Array:

@@ -118,7 +118,9 @@ class FromProbabilities(PerClass):
 
     def reduce(self, scores: Array) -> float:
         probabilities, truth = self.split(scores)
-        values = (self.of_class(probabilities[:, index], truth[:, index]) for index in range(truth.shape[1]))
+        values = (
+            self.of_class(probabilities[:, index], truth[:, index]) for index in np.flatnonzero(truth.any(axis=0))
+        )
         defined = [value for value in values if not math.isnan(value)]
         return sum(defined) / len(defined) if defined else math.nan
 

@@ -30,7 +30,11 @@ def class_indices(values: Column, classes: Sequence[str], what: str, way_out: st
     names, counts = [name_of(value) for value in found.tolist()], Counter(classes)
     position = {name: index for index, name in enumerate(classes) if counts[name] == 1}
     index_of = {"False": 0, "True": 1} | {str(index): index for index in range(len(classes))}
-    by_name, by_index = [position.get(name) for name in names], [index_of.get(name) for name in names]
+    cases = Counter(name.casefold() for name in classes)
+    any_case = {name.casefold(): index for name, index in position.items() if cases[name.casefold()] == 1}
+    by_name = [position.get(name, any_case.get(name.casefold())) for name in names]
+    # True is no index where a class is called true.
+    by_index = [None if name.isalpha() and name.casefold() in any_case else index_of.get(name) for name in names]
     readings = [reading for reading in (by_name, by_index) if None not in reading]
     if len(readings) == 2 and by_name != by_index and not named:
         name, _, indexed = next(t for t in zip(names, by_name, by_index, strict=True) if t[1] != t[2])
@@ -42,7 +46,7 @@ def class_indices(values: Column, classes: Sequence[str], what: str, way_out: st
         nearer = min(by_name, by_index, key=lambda reading: reading.count(None))
         strays = [name for name, index in zip(names, nearer, strict=True) if index is None]
         raise InvarianceError(
-            f"the {what} {listed(strays, cell)} names no one class. The classes are {listed(classes, quoted)}. "
+            f"no one class matches the {what} {listed(strays, cell)}. The classes are {listed(classes, quoted)}. "
             + way_out
         )
     return np.asarray(np.array(readings[0], np.intp)[codes])

@@ -14,6 +14,8 @@ from pytest_invariance.outputs.classes import OneClass, class_indices
 from pytest_invariance.outputs.raw import rows_of
 from pytest_invariance.results.shown import ShownOutput
 
+_TRUTHS = [("False", "True"), ("false", "true"), ("0", "1")]
+
 
 class Labels(OneClass):
     """A class's name or index."""
@@ -47,7 +49,7 @@ class Labels(OneClass):
         names = [name_of(value) for value in found.tolist()]
         if names and self.options.classes:
             names = self._as_declared(names, self.options.classes, numbers=values.dtype.kind in "iufb")
-        return np.asarray(np.array([self._index(name) for name in names], np.intp)[codes])
+        return np.asarray(self._index_of(names)[codes])
 
     def _as_declared(self, answers: list[str], declared: Sequence[str], *, numbers: bool) -> list[str]:
         """Names or indices is settled once: of the classes 1 to 5, a batch of fours could be either."""
@@ -63,11 +65,19 @@ class Labels(OneClass):
             raise InvarianceError(f"the output {listed(strays, cell)} is none of {listed(known, quoted)}. {way_out}")
         return [known[answer] for answer in answers]
 
-    def _index(self, name: str) -> int:
-        name = {"False": "0", "True": "1"}.get(name, name) if {"0", "1"} & self._label_names else name
-        if name not in self.classes:
-            self.classes.append(name)
-        return self.classes.index(name)
+    def _index_of(self, names: list[str]) -> Array:
+        """A name that has not been met is a new class."""
+        known = {name: index for index, name in enumerate(self.classes)}
+        truths = next((words for words in _TRUTHS if known.keys() & words), None)
+        indices = []
+        for name in names:
+            if truths and name not in known and name.casefold() in ("false", "true"):
+                name = truths[name.casefold() == "true"]
+            if name not in known:
+                known[name] = len(self.classes)
+                self.classes.append(name)
+            indices.append(known[name])
+        return np.array(indices, np.intp)
 
     def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
         answers = {name for batch in batches for name in self.decision_names(self.read(*batch))}
@@ -78,7 +88,7 @@ class Labels(OneClass):
             )
 
     def align(self, other: OutputKind) -> None:
-        self.classes = other.classes
+        self.classes = other.classes if isinstance(other, Labels) else list(other.classes)
 
     def invalid(self, outputs: Array) -> Array:
         return outputs < 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_invariance.errors import InvarianceError, listed, plural, quoted
-from pytest_invariance.lazy import Array, np, special
+from pytest_invariance.lazy import Array, np, pd, special
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.classes import OneClass
 from pytest_invariance.outputs.raw import numbers_of
@@ -33,6 +33,10 @@ class Scores(OneClass):
         raise NotImplementedError
 
     def _matrix(self, raw: Any, count: int) -> Array:
+        declared = list(self.options.classes or ())
+        if isinstance(raw, pd.DataFrame) and sorted(map(str, raw.columns)) == sorted(set(declared)) != []:
+            by_position = list(raw.columns) == list(range(len(declared)))
+            raw = raw if by_position else raw.rename(columns=str)[declared]
         scores = numbers_of(raw, count, self.name)
         if scores.dtype == object or scores.ndim > 2 or not scores.size:
             shape = "rows of unequal length" if scores.dtype == object else f"the shape {scores.shape}"

@@ -137,7 +137,7 @@ class Intervals(Values):
     def read(self, raw: Any, count: int) -> Array:
         if isinstance(raw, Mapping | pd.DataFrame) and {"lower", "upper"} <= set(raw):
             raw = raw["lower"], raw["upper"]
-        if isinstance(raw, tuple) and len(raw) == 2:
+        if isinstance(raw, tuple if count == 2 else tuple | list) and len(raw) == 2:
             raw = np.stack([np.asarray(untensored(end)) for end in raw], axis=-1)
         ends = numbers_of(raw, count, self.name)
         if ends.ndim < 2 or ends.shape[-1] != 2:

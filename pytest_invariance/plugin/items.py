@@ -94,8 +94,10 @@ class ClaimItem(pytest.Function):
             verdict = Verdict(**described(self.claim), status="error", error=str(error))
         else:
             with workshop.progress.of(self.name):
-                verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace"))
+                verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace", False))
             self._attach_records(bench)
+        if verdict.status == "known_failure" and self.config.getoption("runxfail", False):
+            verdict = verdict.model_copy(update={"status": "fail"})
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
         self.attachments["invariance_verdict"] = json_of(self.verdict)
         if self.verdict.fails_build:

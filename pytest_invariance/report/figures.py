@@ -71,11 +71,19 @@ def evidence_text(result: Result) -> str:
     parts = [rows if result.count is None else f"{round(result.count, 2):,.10g} of {rows}"]
     if not result.complete:
         parts.append("stopped early")
-    elif (bound := result.lower if result.rule == "min" else result.upper) is not None and result.lower != result.upper:
-        parts.append(f"at {'least' if result.rule == 'min' else 'most'} {number(bound, result.percent)} at 95%")
+    elif result.lower is not None and result.upper is not None and result.lower != result.upper:
+        parts.append(_bounds_text(result))
     if "perfect" in result.extras:
         parts.append(f"a perfect model scores about {number(result.extras['perfect'], result.percent)}")
     return ", ".join(parts)
+
+
+def _bounds_text(result: Result) -> str:
+    """How bad it could be and, once the limit is broken, how bad it surely is."""
+    least, most = f"at least {number(result.lower, result.percent)}", f"at most {number(result.upper, result.percent)}"
+    if (result.room or 0) < -1e-12:
+        return f"{least} and {most} at 95%"
+    return f"{least if result.rule == 'min' else most} at 95%"
 
 
 def _difference_text(result: Result, difference: Difference) -> str:

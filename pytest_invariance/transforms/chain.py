@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pytest_invariance.batch import Batch, Dataset
+from pytest_invariance.columns import as_slice
 from pytest_invariance.draws import Draws, mixed
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.parameters import Fixed
@@ -45,8 +47,14 @@ class Edit:
         return map(Applied, self.chain.steps, self.draws, self.batches, self.batches[1:])
 
     def take(self, indices: Array) -> Edit:
-        draws, batches = [d.take(indices) for d in self.draws], [b.take(indices) for b in self.batches]
-        return Edit(self.chain, draws, batches)
+        """A column that a step left alone is taken once, and stays the same object."""
+        batches = [self.before.take(indices)]
+        for old, new in pairwise(self.batches):
+            edited = {
+                name: column[as_slice(indices)] for name, column in new.columns.items() if column is not old[name]
+            }
+            batches.append(batches[-1].with_columns(edited))
+        return Edit(self.chain, [draws.take(indices) for draws in self.draws], batches)
 
     def counted(self) -> Array:
         """The rows that are evidence: those that it changed, or all where it was not meant to change any."""

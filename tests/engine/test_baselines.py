@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,6 +86,31 @@ def test_a_baseline_loaded_into_the_models_own_module_is_an_error(repo):
     a, b = repo.run().values()
     assert_error(a, "old.txt", "share their weights")
     assert value(b, "accuracy") == 0.96
+
+
+def test_a_baseline_that_only_decides(repo):
+    repo.model("np.where(d.old > 0.5, 'yes', 'no')", "old")
+    verdict = repo.verdict(
+        "max: {negative_flip_rate: 1%}", SCORES, LABELLED, "baseline: {predict: old:predict, output: labels}"
+    )
+    assert value(verdict, "negative_flip_rate") == 0.04
+
+
+def test_a_record_of_another_head_is_refused_and_recording_proves_nothing(repo):
+    repo.model("{'a': d.new, 'b': d.old}")
+    file = repo.contract("it: {select: a, max_regression: {accuracy: 0}, evidence: proven}", SCORES, LABELLED, RECORDED)
+    assert record(repo)[0].status == "pass"
+    file.write_text(file.read_text().replace("select: a", "select: b"))
+    assert_error(repo.run()["it"], "other output")
+
+
+def test_a_format_1_record_still_holds(repo):
+    """Users commit these files. If this fails, their fingerprints or scores are no longer read as they were."""
+    repo.write("m.baseline.json", (Path(__file__).parent / "format-1.baseline.json").read_bytes())
+    repo.contract(CHECKS, SCORES, LABELLED, RECORDED)
+    verdicts = repo.run().values()
+    assert [verdict.status for verdict in verdicts] == ["pass", "pass"]
+    assert [each.baseline for verdict in verdicts for each in verdict.results][2] == 0.96
 
 
 def test_levels_of_evidence_against_the_baseline(repo):

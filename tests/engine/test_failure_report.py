@@ -20,7 +20,7 @@ def test_the_whole_report_of_a_text_failure(repo):
         "m.contract.yaml:4   A handle is no mood.",
         'nuisance: append " @user"   (changed 100 of 100 rows)',
         "",
-        "  FAIL   flip_rate   2%   limit 1%   2 of 100 rows, at most 6.16% at 95%",
+        "  FAIL   flip_rate   2%   limit 1%   2 of 100 rows, at least 0.357% and at most 6.16% at 95%",
         "",
         "  calm -> angry  2      right before, wrong after  2",
         "",

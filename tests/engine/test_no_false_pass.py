@@ -145,6 +145,47 @@ def test_labels_that_cannot_be_trusted_are_errors(repo, labels, classes, words):
     assert_error(repo.verdict("min: {accuracy: 0.4}", scores(more=classes), LABELLED), *words)
 
 
+@pytest.mark.parametrize(
+    ("classes", "more"), [("'true', 'false'", ""), ("a, b", ", label_map: {'true': a, 'false': b}")]
+)
+def test_true_and_false_are_names_before_they_are_indices(repo, classes, more):
+    repo.write("data.csv", "x,y\n6,true\n-6,false\n")
+    assert (
+        value(repo.verdict("min: {accuracy: 1}", scores(more=f"classes: [{classes}]"), LABELLED + more), "accuracy")
+        == 0
+    )
+
+
+def test_a_label_map_that_maps_nothing_is_an_error(repo):
+    verdict = repo.verdict(
+        "min: {accuracy: 1}", scores(more="classes: [a, b]"), LABELLED + ", label_map: {zero: b, one: a}"
+    )
+    assert_error(verdict, "no key of data.label_map")
+
+
+def test_labels_match_in_any_case_and_a_frames_columns_by_name(repo):
+    repo.table(x=[0.1, 0.9], y=["low", "high"])
+    repo.model("d.assign(HIGH=d.x, LOW=1 - d.x)[['HIGH', 'LOW']]")
+    assert repo.verdict("min: {accuracy: 1}", scores(more="classes: [LOW, HIGH]"), LABELLED).status == "pass"
+
+
+def test_a_flip_at_a_small_threshold_is_not_rounding(repo):
+    repo.model("1e-4 * (2 + d.x)")
+    assert (
+        repo.verdict(
+            "nuisance: {add: {column: x, by: 0.09}}, max: {flip_rate: 0}", scores(more="threshold: 2e-4")
+        ).status
+        == "fail"
+    )
+
+
+def test_text_labels_and_paired_texts_are_read_as_written(repo):
+    repo.write("data.csv", "text,other,y\n1.5 euros,1.50,1.50\n2 euros,2.0,2.0\n")
+    repo.model("d")
+    data = "path: data.csv, input: text, type: text, label: y"
+    assert repo.verdict("nuisance: {paired: other}, min: {accuracy: 1}", scores("text"), data).status == "pass"
+
+
 def test_a_label_map_settles_which_reading_is_meant(repo):
     verdict = repo.verdict(
         "min: {accuracy: 0.4}", scores(more="classes: [1, 0]"), LABELLED + ", label_map: {0: 0, 1: 1}"

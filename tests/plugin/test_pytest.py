@@ -45,6 +45,11 @@ def test_items_markers_and_the_report(repo):
     assert len(run.checks["nudge[1]"]["provenance"]["data"]) == 64
 
 
+def test_runxfail_makes_a_known_failure_red(repo):
+    run = repo.pytest("-k", "shove", "--runxfail", "-p", "no:terminal")
+    assert (run.code, statuses(run)) == (1, {"shove": "fail"})
+
+
 def test_collection_is_light_and_a_repo_without_contracts_lighter(repo):
     repo.write(
         "conftest.py",

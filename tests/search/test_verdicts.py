@@ -131,3 +131,13 @@ def test_a_model_that_is_random_on_purpose_gives_a_counterexample_that_recurs(re
     repo.model("1 / (1 + np.exp(np.random.normal(0, 0.5, len(d)) - d.x))")
     verdict = search("nuisance: {add: {column: x, by: 0.1}}", "probabilities, samples: 2")
     assert value(verdict, "counterexamples") == 1
+
+
+def test_a_signal_that_may_be_nothing_forbids_only_the_wrong_way(repo):
+    repo.table(x=[0.1, 0.5, 0.9])
+    check = "signal: {add: {min: 0, max: 1}}, expect: rises, search: {examples: 20}, max: {counterexamples: 0}"
+    statuses = []
+    for formula in ("100 + 2 * d.x", "100 - 2 * d.x", "100 + 0 * d.x"):
+        repo.model(formula)
+        statuses.append(repo.verdict(check).status)
+    assert statuses == ["pass", "fail", "fail"]

@@ -11,6 +11,7 @@ from pytest_invariance.engine.ledger import Key, Ledger
 from pytest_invariance.engine.sweep import scores_of
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.parameters import Range
 from pytest_invariance.results.verdict import Result
 
 
@@ -62,7 +63,13 @@ class PastLimit(Breach):
 def searched_breach(experiment: Experiment) -> Breach:
     expectation, tolerance = experiment.check.expectation, experiment.check.spec.tolerance
     if expectation.gives == "direction":
-        only_forbids_a_way = tolerance is not None and not getattr(expectation, "by", None)
+        # A range that reaches "no change" holds edits too small to move any model by more than its rounding.
+        reaches_nothing = any(
+            isinstance(value, Range) and not value.whole and value.low <= step.neutral.get(name, 0) <= value.high
+            for step in experiment.plan.chain.steps
+            for name, value in step.parameters().items()
+        )
+        only_forbids_a_way = (tolerance is not None or reaches_nothing) and not getattr(expectation, "by", None)
         return Breach("wrong_way" if only_forbids_a_way else "violated")
     return Breach("flipped" if "decision" in experiment.kind.traits and tolerance is None else "violated")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -49,8 +50,9 @@ def _spelled_as_named(columns: dict[str, Column], named: Collection[str]) -> dic
     """A header matches the contract whatever its case."""
     spellings = {folded(name): name for name in named if name not in columns}
     folds = [folded(name) for name in columns]
+    counts = Counter(folds)
     return {
-        spellings.get(fold, name) if folds.count(fold) == 1 and name not in named else name: column
+        spellings.get(fold, name) if counts[fold] == 1 and name not in named else name: column
         for fold, (name, column) in zip(folds, columns.items(), strict=True)
     }
 

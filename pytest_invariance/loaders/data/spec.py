@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -109,6 +110,8 @@ class DataSpec(Schema):
     range: tuple[Number, Number] | None = Field(None, description="The values of black and white in an image array.")
     sample_rate: Count | None = Field(None, description="The rate that audio is brought to, in Hz.")
 
+    _texts: frozenset[str] = frozenset()
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         sources = [key for key in SOURCES if getattr(self, key) is not None]
@@ -160,6 +163,16 @@ class DataSpec(Schema):
         if not self.inputs:
             return {self.single_type or "table"}
         return {self.inputs[column]} if column in self.inputs else set(self.inputs.values())
+
+    def with_texts(self, columns: Iterable[str]) -> Self:
+        """Beside its text inputs, these columns are read as they are written, however much they look like numbers."""
+        spec = self.model_copy()
+        spec._texts = frozenset(columns)
+        return spec
+
+    @property
+    def texts(self) -> frozenset[str]:
+        return self._texts
 
     def columns_named(self) -> list[str]:
         return [name for name in [self.input, *(self.inputs or []), self.label, self.group] if name is not None]

@@ -17,6 +17,7 @@ def folded(name: str) -> str:
 class Usage:
     def __init__(self, spec: DataSpec, named: Collection[str]) -> None:
         self.named = {folded(name) for name in named}
+        self._texts = {folded(name) for name in spec.texts}
         self._label = spec.label and folded(spec.label)
         declared = spec.inputs or ({spec.input: spec.single_type} if spec.input and spec.single_type else {})
         self._declared = {folded(name): type_name for name, type_name in declared.items()}
@@ -31,4 +32,4 @@ class Usage:
 
     def is_verbatim(self, column: str) -> bool:
         """Whether the column is a text or a file's path, however much it looks like a number."""
-        return self.input_type(column) not in {None, "array", "series", *CELL_TYPES}
+        return folded(column) in self._texts or self.input_type(column) not in {None, "array", "series", *CELL_TYPES}
