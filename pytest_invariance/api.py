@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,13 +16,13 @@ from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.run import run
 from pytest_invariance.engine.settings import Settings
 from pytest_invariance.errors import InvarianceError, shown_path, unknown
-from pytest_invariance.lazy import torch
+from pytest_invariance.lazy import is_module
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.formats import write_report
 from pytest_invariance.report.lines import Line, as_text
 from pytest_invariance.report.summary import summary_lines
-from pytest_invariance.results.report import Report, library_versions
+from pytest_invariance.results.report import Report, library_versions, name_of_check
 from pytest_invariance.results.verdict import Verdict
 
 
@@ -35,11 +34,11 @@ class Outcome:
 
     @property
     def verdicts(self) -> Mapping[str, Verdict]:
-        return {verdict.id.partition("::")[2]: verdict for verdict in self.report.checks}
+        return {name_of_check(verdict.id): verdict for verdict in self.report.checks}
 
     @property
     def passed(self) -> bool:
-        return not any(verdict.fails_build for verdict in self.report.checks)
+        return not self.report.failed
 
     def __bool__(self) -> bool:
         return self.passed
@@ -109,16 +108,15 @@ def _chosen(contract: Contract, names: Collection[str] | None, in_memory: bool) 
         return claims
     wanted = {names} if isinstance(names, str) else {*names}
     aliases = [{claim.name, getattr(claim, "family", claim.name)} for claim in claims]
-    for name in wanted.difference(*aliases) if wanted else ["(none)"]:
-        raise InvarianceError(unknown("check", name, [claim.name for claim in claims]))
+    if strays := wanted.difference(*aliases) if wanted else {"(none)"}:
+        raise InvarianceError(unknown("check", strays.pop(), [claim.name for claim in claims]))
     return [claim for claim, own in zip(claims, aliases, strict=True) if own & wanted]
 
 
 @contextmanager
 def _modes_restored(model: Any) -> Iterator[None]:
     """Each layer's own mode, as a training loop may keep its batch norms frozen."""
-    is_module = "torch" in sys.modules and isinstance(model, torch.nn.Module)
-    modes = {layer: layer.training for layer in model.modules()} if is_module else {}
+    modes = {layer: layer.training for layer in model.modules()} if is_module(model) else {}
     try:
         yield
     finally:

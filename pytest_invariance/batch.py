@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
-from pytest_invariance.columns import Column, as_slice, differing
+from pytest_invariance.columns import Column, as_slice, differing, holds_scalars
 from pytest_invariance.errors import InvarianceError, unknown
 from pytest_invariance.inputs.base import Input
 from pytest_invariance.lazy import Array, np, pd
@@ -44,7 +44,7 @@ class Dataset:
         column = self.column(name)
         if column.shape[1:] == (1,):
             return column[:, 0]
-        if column.ndim > 1 or not all(map(pd.api.types.is_scalar, column[:100])):
+        if not holds_scalars(column):
             raise InvarianceError(f"{self.name}: {name} holds several values a row. Name a column that holds one.")
         return column
 

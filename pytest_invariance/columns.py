@@ -55,6 +55,22 @@ def per_row(values: Array, like: Array) -> Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def positions_in(values: Array, wanted: Array) -> Array:
+    """Where each of `wanted` stands in `values`, which holds them all, in any order."""
+    order = np.argsort(values)
+    return np.asarray(order[np.searchsorted(values, wanted, sorter=order)])
+
+
+def holds_scalars(column: Column) -> bool:
+    """Whether it has one plain value a row, going by the first rows."""
+    return column.ndim == 1 and all(map(pd.api.types.is_scalar, column[:100]))
+
+
+def is_gap(value: Any) -> bool:
+    """Whether one value is missing. An array is not, whatever it holds."""
+    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
+
+
 def is_missing(column: Column) -> Array:
     missing = np.asarray(pd.isna(column))
     return np.asarray(missing.reshape(len(column), -1).any(axis=1)) if missing.ndim > 1 else missing

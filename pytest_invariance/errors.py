@@ -80,7 +80,8 @@ def shortened(text: str, width: int = 80) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def shared_start(first: str, second: str) -> int:
+def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many characters, or words, the two begin with alike."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 

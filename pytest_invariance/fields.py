@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -28,6 +29,12 @@ T = TypeVar("T")
 S = TypeVar("S", bound="Schema")
 
 
+def refuse_unknown_keys(keys: dict[Any, Any], allowed: Collection[str]) -> None:
+    for key in keys:
+        if key not in allowed:
+            raise ContractError(unknown("key", key, allowed), place_of(keys, key))
+
+
 class Schema(BaseModel):
     """A mapping in a contract: frozen, and with no unknown keys."""
 
@@ -41,9 +48,7 @@ class Schema(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
         if isinstance(value, dict) and cls.model_config["extra"] == "forbid":
-            for key in value:
-                if key not in cls.keys_allowed():
-                    raise ContractError(unknown("key", key, cls.keys_allowed()), place_of(value, key))
+            refuse_unknown_keys(value, cls.keys_allowed())
         return value
 
 
@@ -149,6 +154,11 @@ class File:
     text: str
     place: Place | None = None
 
+    @classmethod
+    def written_as(cls, text: str, place: Place | None) -> File:
+        """A path that was written on Windows works everywhere."""
+        return cls(text.replace("\\", "/"), place)
+
     @property
     def path(self) -> Path:
         """Variables are read late, so that a fixture can set them and collection does not need them."""
@@ -170,7 +180,7 @@ def _file(value: Any) -> File:
     text = _name(value)
     if not text or "\0" in text:
         raise ValueError(f"{quoted(text)} is not a path.")
-    return File(text.replace("\\", "/"), place_of(value))
+    return File.written_as(text, place_of(value))
 
 
 def _function(value: Any) -> Function:

@@ -6,11 +6,11 @@ import gc
 import importlib
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from pytest_invariance.errors import InvarianceError
 
-__all__ = ["Array", "extra", "imported_quickly", "is_tensor", "np", "pd", "special", "torch"]
+__all__ = ["Array", "extra", "imported_quickly", "is_module", "is_tensor", "np", "pd", "special", "torch"]
 
 
 def imported_quickly(name: str) -> ModuleType:
@@ -52,6 +52,11 @@ else:
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_module(value: object) -> TypeGuard[torch.nn.Module]:
+    """Like `is_tensor`, it does not import torch."""
+    return "torch" in sys.modules and isinstance(value, torch.nn.Module)
 
 
 def extra(module: str, name: str, purpose: str) -> ModuleType:

@@ -33,6 +33,11 @@ class Registry:
         self.model_formats: dict[str, type[ModelFormat]] = {}
         self.data_formats: dict[str, type[DataFormat]] = {}
 
+    @property
+    def declarable_inputs(self) -> list[str]:
+        """The types that an error or a schema offers. A table's is implied by leaving the type out."""
+        return sorted(self.inputs.keys() - {"table"})
+
     def add(self, extension: C) -> C:
         """Registers a class under its `name`. A name that is taken is an error: it would change verdicts in silence."""
         base = next((base for base in _BASES if inspect.isclass(extension) and issubclass(extension, base)), None)

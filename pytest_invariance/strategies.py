@@ -37,12 +37,10 @@ def transform_strategy(
     """
     registry = registry or _built_ins()
     if not isinstance(value, Mapping):
-        data.setdefault(
-            "type", "text" if isinstance(value, str) else "image" if hasattr(value, "getbands") else "array"
-        )
+        data.setdefault("type", _type_of(value))
     spec = validated(DataSpec, {"rows": [], **data}, "data", None)
     if spec.type not in (None, *registry.inputs):
-        raise InvarianceError(unknown("type", spec.type, sorted(registry.inputs.keys() - {"table"})))
+        raise InvarianceError(unknown("type", spec.type, registry.declarable_inputs))
     chain = Chain(tuple(step.read() for step in written_transforms(transform, spec, registry, None)))
     if chain.varies_model:
         raise InvarianceError(f"{chain} varies the model, and gives no new input. Put it in a contract.")
@@ -58,6 +56,12 @@ def transform_strategy(
         return edit.after.row(0)
 
     return transformed()
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, str):
+        return "text"
+    return "image" if hasattr(value, "getbands") else "array"
 
 
 class _OneRow(DataFormat):

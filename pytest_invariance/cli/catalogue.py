@@ -35,13 +35,15 @@ def keys_of(schema: type[Schema]) -> list[Key]:
     """A step's main parameter comes first."""
     keys = []
     for name, field in schema.model_fields.items():
-        default = field.default.as_written() if isinstance(field.default, Param) else field.default
-        shown = (
-            "required" if field.is_required() else written(default) if isinstance(default, str | int | float) else ""
-        )
+        shown = "required" if field.is_required() else _written_default(field.default)
         main = (field.alias or name) == getattr(schema, "main", None)
         keys.append(Key(field.alias or name, shown, field.description or "", _is_drawn(field.annotation), main))
     return sorted(keys, key=lambda key: not key.main)
+
+
+def _written_default(default: Any) -> str:
+    value = default.as_written() if isinstance(default, Param) else default
+    return written(value) if isinstance(value, str | int | float) else ""
 
 
 def _is_drawn(annotation: Any) -> bool:

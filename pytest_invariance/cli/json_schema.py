@@ -131,7 +131,7 @@ class _Builder:
 
     def contract(self) -> Json:
         model = _removable(self.keys(ModelSpec, output={"enum": sorted(self.registry.outputs)}))
-        types = {"enum": sorted(self.registry.inputs.keys() - {"table"})}
+        types = {"enum": self.registry.declarable_inputs}
         column: Json = {"type": ["string", "integer"]}
         data = _removable(self.keys(DataSpec, type=types, inputs=_any_of(_list(column), column, _named(types))))
         values, slicing = _any_of(_VALUE, _list(_VALUE)), _any_of(column, _list(column), _ref("filter"))

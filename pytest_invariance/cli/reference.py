@@ -45,7 +45,8 @@ def _default(key: Key) -> str:
 
 def _parameter(key: Key) -> str:
     name = f"**`{key.name}`**" if key.main else f"`{key.name}`"
-    return f"{name}{'~' * key.drawn}{f' ({_default(key)})' if key.default else ''}: {key.description}"
+    drawn, default = "~" if key.drawn else "", f" ({_default(key)})" if key.default else ""
+    return f"{name}{drawn}{default}: {key.description}"
 
 
 def reference(registry: Registry) -> str:
@@ -54,7 +55,7 @@ def reference(registry: Registry) -> str:
         rows = ([f"`{key.name}`", _default(key), key.description] for key in keys_of(schema))
         parts.append(_table(title, ["Key", "Default", "Meaning"], rows))
     for title, entries in catalogue(registry):
-        columns = 2 + any(entry.keys for entry in entries)
+        columns = 3 if any(entry.keys for entry in entries) else 2
         rows = ([f"`{name}`", text, "<br>".join(map(_parameter, keys))][:columns] for name, text, keys in entries)
         parts.append(_table(title, ["Name", "Meaning", "Parameters"][:columns], rows))
     return "\n".join(parts)

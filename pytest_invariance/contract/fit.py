@@ -75,7 +75,7 @@ def _refuse_idle_keys(check: Check) -> None:
         read.add("class")
     for key, field in [("class", "focus"), ("bins", "bins"), ("costs", "costs")]:
         if field in spec.model_fields_set and key not in read:
-            way = " To keep to one class's rows, use `where`." * (key == "class")
+            way = " To keep to one class's rows, use `where`." if key == "class" else ""
             raise ContractError(f"no metric of this check uses `{key}`. Remove it.{way}", check.place)
     for key in ("expect", "draws", "search", "tolerance", "relative"):
         if key in spec.model_fields_set and not check.chain:
@@ -101,7 +101,7 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
     changes = [(limit.metric.name, limit.value, limit.place) for limit in check.limits if limit.metric.unit == "change"]
     changes += [
         ("tolerance", check.spec.tolerance or 0, check.place),
-        ("by", getattr(check.expectation, "by", 0), check.place),
+        ("by", check.expectation.least_move or 0, check.place),
     ]
     for name, value, place in changes:
         if isinstance(value, Percent) and not ("share" in kind.traits or check.spec.relative):
@@ -120,4 +120,5 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
 
 def _misfit(subject: str, needs: frozenset[str], kind: type[OutputKind]) -> str | None:
     problem = unmet(subject, needs, kind.traits, OF_THE_OUTPUT)
-    return problem and f"{problem}\nThis model has `output: {kind.name}`{' with multilabel' * kind.multilabel}."
+    multilabel = " with multilabel" if kind.multilabel else ""
+    return problem and f"{problem}\nThis model has `output: {kind.name}`{multilabel}."

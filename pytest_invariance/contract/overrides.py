@@ -8,8 +8,8 @@ from typing import Any
 from pytest_invariance.contract.schema import ContractSpec
 from pytest_invariance.contract.yaml_file import read_yaml
 from pytest_invariance.document import Keys, place_of, written
-from pytest_invariance.errors import ContractError, Place, shortened, unknown
-from pytest_invariance.fields import FilePath, Schema, validated
+from pytest_invariance.errors import ContractError, Place, shortened
+from pytest_invariance.fields import FilePath, Schema, refuse_unknown_keys, validated
 from pytest_invariance.loaders.data import spec as data_spec
 from pytest_invariance.loaders.models import spec as model_spec
 
@@ -34,11 +34,11 @@ def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
     old, new = ({key for key in model_spec.SOURCES if section.get(key)} for section in (base, override))
     if not new and override.get("checkpoint") and not old & {"factory", "load"}:
         new = {"checkpoint"}
-    replaces = bool(new) and (
-        new != old if old else "factory" not in new and "load" not in new and "checkpoint" in base
-    )
+    another_source = new != old if old else "checkpoint" in base and not new & {"factory", "load"}
+    if new and another_source:
+        return _laid_over(base, override, list(model_spec.SOURCE_KEYS))
     another_model = "huggingface" in new and base.get("huggingface") != override["huggingface"]
-    return _laid_over(base, override, list(model_spec.SOURCE_KEYS) if replaces else ["revision"] * another_model)
+    return _laid_over(base, override, ["revision"] if another_model else [])
 
 
 def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
@@ -62,8 +62,7 @@ def read_extended(file: Path, children: tuple[Path, ...] = (), asked_at: Place |
     document, content = read_yaml(file, asked_at)
     if not isinstance(document, dict):
         raise ContractError("a contract is a mapping with the keys model, data and checks.", Place(file, 1))
-    for key in document.keys() - ContractSpec.keys_allowed():
-        raise ContractError(unknown("key", key, ContractSpec.keys_allowed()), place_of(document, key))
+    refuse_unknown_keys(document, ContractSpec.keys_allowed())
     own, place = Keys(document, without=["extends"]), place_of(document, "extends")
     if "extends" not in document:
         return own, content

@@ -18,7 +18,7 @@ from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSp
 from pytest_invariance.contract.steps import Choice, variants, written_expectation, written_transforms
 from pytest_invariance.document import Keys, place_of, plain, written
 from pytest_invariance.errors import ContractError, Place, located, quoted, shortened, unknown
-from pytest_invariance.fields import File, name_of, validated
+from pytest_invariance.fields import File, name_of, refuse_unknown_keys, validated
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
@@ -91,9 +91,9 @@ def read_model(keys: dict[Any, Any], what: str, place: Place | None, registry: R
 
 def _read_data(keys: dict[Any, Any], place: Place | None, registry: Registry) -> DataSpec:
     data = validated(DataSpec, keys, "data", place)
-    for name in data.input_types() - registry.inputs.keys():
+    if strays := data.input_types() - registry.inputs.keys():
         here = place_of(keys, "inputs" if data.inputs else "type")
-        raise ContractError(unknown("type", name, sorted(registry.inputs.keys() - {"table"})), here)
+        raise ContractError(unknown("type", min(strays), registry.declarable_inputs), here)
     return data
 
 
@@ -112,6 +112,11 @@ def _item_name(key: Any, place: Place | None) -> str:
     if key is None or not name.strip() or "::" in name or not name.isprintable() or len(name) > 200:
         raise ContractError(f"pytest could not select an item named {quoted(name)}. Use one line, with no `::`.", place)
     return name
+
+
+def _variant(check: str, choices: list[Choice]) -> Variant:
+    values, parameters = [plain(choice.value) for choice in choices], ", ".join(choice.parameter for choice in choices)
+    return Variant(check=check, parameter=parameters, value=values if len(values) > 1 else values[0])
 
 
 def _variant_id(choices: list[Choice]) -> str:
@@ -134,8 +139,10 @@ class _CheckReader:
         if "search" in keys and keys["search"] in (None, True):
             keys = Keys(keys).put("search", {}, place_of(keys, "search"))
         spec, role = validated(CheckSpec, keys, name, place), self._role(keys, place)
-        for mark in {"xfail", "skipif"} & set(spec.marks or []):
-            raise ContractError(f"the mark {mark} would hide errors too. Use `known_failure`.", place_of(keys, "marks"))
+        if hiding := {"xfail", "skipif"} & set(spec.marks or []):
+            raise ContractError(
+                f"the mark {min(hiding)} would hide errors too. Use `known_failure`.", place_of(keys, "marks")
+            )
         steps = written_transforms(keys[role], self.data, self.registry, place_of(keys, role)) if role else []
         steps.append(written_expectation(keys.get("expect", "same"), self.registry, place_of(keys, "expect")))
         where = read_filter(spec.where, place_of(keys, "where")) if "where" in keys else None
@@ -143,8 +150,6 @@ class _CheckReader:
         limits = read_limits(keys, self.registry, place)
         for choices, filled in variants(steps):
             *transforms, expectation = (step.read() for step in filled)
-            values = [plain(choice.value) for choice in choices]
-            parameters = ", ".join(choice.parameter for choice in choices)
             check = Check(
                 name=f"{name}[{_variant_id(choices)}]" if choices else name,
                 place=place,
@@ -156,9 +161,7 @@ class _CheckReader:
                 slices=slices,
                 limits=limits,
                 evidence=spec.evidence or self.evidence,
-                variant=Variant(check=name, parameter=parameters, value=values if values[1:] else values[0])
-                if choices
-                else None,
+                variant=_variant(name, choices) if choices else None,
             )
             self._require_fit(check)
             yield check
@@ -173,7 +176,9 @@ class _CheckReader:
                 "If the output should stay the same, write `nuisance`.",
                 place_of(keys, "signal"),
             )
-        return "nuisance" if "nuisance" in keys else "signal" if "signal" in keys else None
+        if "signal" in keys:
+            return "signal"
+        return "nuisance" if "nuisance" in keys else None
 
     def _require_fit(self, check: Check) -> None:
         # A folder's labels are its subfolders, and only opening the path would tell that it is one.
@@ -191,8 +196,7 @@ def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | File:
     keys, place = section("baseline"), place_of(section.document, "baseline")
     if "recorded" in keys:
         return validated(Recorded, keys, "baseline", place).recorded
-    for key in keys.keys() - ModelSpec.keys_allowed():
-        raise ContractError(unknown("key", key, ["recorded", *ModelSpec.keys_allowed()]), place_of(keys, key))
+    refuse_unknown_keys(keys, ["recorded", *ModelSpec.keys_allowed()])
     if not keys:
         raise ContractError("`baseline` overrides nothing, so the model would be compared with itself.", place)
     return read_model(model_with(section("model"), keys), "baseline", place, registry)
@@ -205,9 +209,7 @@ def _read_controls(section: _Section, checks: list[Check], registry: Registry) -
     for key, body in section("controls").items():
         place = place_of(section("controls"), key)
         name, keys = _item_name(key, place), mapping(body, f"the control {quoted(key)}", place)
-        allowed = [*ControlSpec.keys_allowed(), *ModelSpec.keys_allowed()]
-        for stray in keys.keys() - allowed:
-            raise ContractError(unknown("key", stray, allowed), place_of(keys, stray))
+        refuse_unknown_keys(keys, [*ControlSpec.keys_allowed(), *ModelSpec.keys_allowed()])
         overrides = Keys(keys, without=ControlSpec.keys_allowed())
         spec = validated(ControlSpec, Keys(keys, without=overrides), name, place)
         if bool(spec.fails) == bool(spec.error and spec.error.strip()):
@@ -215,8 +217,8 @@ def _read_controls(section: _Section, checks: list[Check], registry: Registry) -
         if not overrides and name not in BUILT_IN_CONTROLS:
             advice = unknown("built-in control", name, BUILT_IN_CONTROLS)
             raise ContractError(f"a control needs `model` keys, such as `checkpoint`, or else: {advice}", place)
-        for missing in set(spec.fails or []) - by_name.keys():
-            raise ContractError(unknown("check", missing, by_name), place_of(keys, "fails"))
+        if missing := [check for check in spec.fails or [] if check not in by_name]:
+            raise ContractError(unknown("check", missing[0], by_name), place_of(keys, "fails"))
         yield Control(
             key=name,
             place=place,

@@ -27,7 +27,7 @@ from pytest_invariance.files import digest_of
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.data.assemble import load_data
 from pytest_invariance.loaders.models.base import Model
-from pytest_invariance.loaders.models.objects import adopt
+from pytest_invariance.loaders.models.objects import adopt, device_of
 from pytest_invariance.loaders.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry, first_to_accept
@@ -110,17 +110,10 @@ class Bench:
 
     def test_instead(self, thing: Any) -> None:
         """Has a module, an estimator or a function that is already in memory stand for the contract's source."""
-        weights = next(thing.parameters(), None) if hasattr(thing, "parameters") else None
-        own = self.contract.model.model_copy(
-            update={"device": str(getattr(weights, "device", "cpu")).removesuffix(":0")}
-        )
+        own = self.contract.model.model_copy(update={"device": device_of(thing)})
         self.tested = own.model_copy(update=dict.fromkeys(SOURCE_KEYS))
         with self.open(), guarded("the model in memory"):
-            # A Hugging Face source also supplies the tokenizer, the output and the classes.
-            described = own.huggingface or (
-                own.checkpoint and not (own.factory or own.load) and own.checkpoint.path.is_dir()
-            )
-            model = self.model(own).replaced(thing) if described else adopt(thing, self.tested)
+            model = self.model(own).replaced(thing) if own.brings_more_than_weights else adopt(thing, self.tested)
         model.digest = None
         self.release(own)
         self._made["model", repr(self.tested)] = model
@@ -147,10 +140,13 @@ class Bench:
 
         return self.once(("subject", repr(spec), repr(head), labels and labels.name, like), make)
 
+    def _role(self, spec: ModelSpec) -> str:
+        if spec == self.tested:
+            return "the model"
+        return "the baseline" if spec == self.contract.baseline else "the control"
+
     def _name(self, spec: ModelSpec) -> str:
-        role = (
-            "the model" if spec == self.tested else "the baseline" if spec == self.contract.baseline else "the control"
-        )
+        role = self._role(spec)
         if spec.checkpoint:
             return f"{role} {shown_path(spec.checkpoint.path)}"
         function = spec.predict or spec.load
@@ -189,11 +185,9 @@ class Bench:
 
     def weights_digest(self, spec: ModelSpec) -> str | None:
         checkpoint = spec.checkpoint
-        return (
-            self.once(("digest", checkpoint), lambda: digest_of(checkpoint.path))
-            if checkpoint
-            else self.model(spec).digest
-        )
+        if checkpoint is None:
+            return self.model(spec).digest
+        return self.once(("digest", checkpoint), lambda: digest_of(checkpoint.path))
 
     def order(self) -> Array:
         """Every row, shuffled anew by any change to what is tested: mending the rows that a run read must not pass."""
@@ -209,8 +203,9 @@ class Bench:
         """What has been loaded so far. It loads nothing itself."""
 
         def digest(spec: object) -> str | None:
-            loaded = isinstance(spec, ModelSpec) and isinstance(self._made.get(("model", repr(spec))), Model)
-            return self.weights_digest(spec) if loaded else None  # type: ignore[arg-type]
+            if isinstance(spec, ModelSpec) and isinstance(self._made.get(("model", repr(spec))), Model):
+                return self.weights_digest(spec)
+            return None
 
         data, model = self._made.get("data"), self._made.get(("model", repr(self.tested)))
         return Provenance(

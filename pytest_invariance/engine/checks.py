@@ -17,7 +17,7 @@ from pytest_invariance.engine.search.hunt import hunt
 from pytest_invariance.engine.stopping import Stopper, bets_of
 from pytest_invariance.engine.sweep import Sweep
 from pytest_invariance.lazy import np
-from pytest_invariance.results.verdict import Result, Verdict
+from pytest_invariance.results.verdict import Result, Verdict, foremost
 
 _UNMOVED_EXAMPLES = 3
 
@@ -29,7 +29,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
     sweep = Sweep(experiment, baseline_scores)
     results = [] if plan.chain.only_searched else _measure(sweep)
     ledger = sweep.ledger
-    broken = _first_broken(results)
+    broken = foremost([result for result in results if result.status == "fail"])
     fields, worst = explained(experiment, ledger, broken) if broken and tested else ({}, Ledger())
     found = hunt(sweep, broken, worst, tested=tested)
     results += found.results
@@ -77,13 +77,6 @@ def _measure(sweep: Sweep) -> list[Result]:
     if not len(sweep.ledger):
         raise nothing_counted(sweep)
     return judge(experiment, sweep.ledger, Stop())
-
-
-def _first_broken(results: list[Result]) -> Result | None:
-    """The first metric that is past a limit: on the whole set, or else on its worst slice."""
-    failed = [result for result in results if result.status == "fail"]
-    own = [result for result in failed if result.metric == failed[0].metric]
-    return min(own, key=lambda result: (result.slice is not None, result.room or 0), default=None)
 
 
 def _reliability(experiment: Experiment, ledger: Ledger) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from pytest_invariance.columns import differing, python_value
 from pytest_invariance.engine.experiment import Experiment, Trial
 from pytest_invariance.engine.ledger import Ledger
-from pytest_invariance.errors import is_redacting, shared_start, shortened
+from pytest_invariance.errors import is_redacting, shortened
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.lazy import np, pd
 from pytest_invariance.results.shown import InputChange, ShownOutput
@@ -16,7 +16,6 @@ from pytest_invariance.transforms.chain import Edit
 
 MOST_PICTURED = 6
 _MOST_COLUMNS = 24
-_LEAD_IN = 1000  # characters shown before the first that a long text's edit changed
 
 
 def examples_of(
@@ -112,9 +111,8 @@ def input_changes(edit: Edit, index: int, *, pictures: bool) -> list[InputChange
     for name in names[:_MOST_COLUMNS]:
         input_, row = data.inputs[name], int(edit.before.rows[index])
         old, new = edit.before[name][index], edit.after[name][index]
-        if name in changed and isinstance(old, str) and isinstance(new, str):
-            skipped = max(shared_start(old, new) - _LEAD_IN, 0)
-            old, new = ("..." * bool(skipped) + text[skipped:] for text in (old, new))
+        if name in changed:
+            old, new = input_.excerpts(old, new)
         before = input_.show(old, row, pictures=pictures)
         after = input_.show(new, row, pictures=pictures) if name in changed else None
         changes.append(InputChange(column=name, type=input_.name, before=before, after=after))

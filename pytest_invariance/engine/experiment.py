@@ -70,6 +70,10 @@ class Trial:
     moved: Array
     """Which rows' outputs moved by more than rounding."""
 
+    @property
+    def found_something(self) -> bool:
+        return not all(seen.kind.empty(seen.outputs).all() for seen in (self.before, self.after))
+
 
 class Experiment:
     def __init__(self, plan: Plan, subject: Subject) -> None:
@@ -144,7 +148,7 @@ class Experiment:
     @cached_property
     def _finest(self) -> float | None:
         stated = [limit.value for limit in self.check.limits if limit.metric.unit == "change"]
-        stated += [self.check.spec.tolerance or 0, getattr(self.check.expectation, "by", None) or 0]
+        stated += [self.check.spec.tolerance or 0, self.check.expectation.least_move or 0]
         if (threshold := self.kind.options.threshold) is not None:
             stated.append(min(threshold, 1 - threshold) / 100)  # rare events are decided on small probabilities
         finest = min((abs(value) for value in stated if value), default=None)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_invariance.batch import Dataset
-from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.errors import InvarianceError, about, cell, listed, named_rows
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.cells import distinct
@@ -61,7 +61,7 @@ class LabelColumn:
     def aliases(self, classes: list[str]) -> dict[str, list[Any]]:
         """For filters: the stored values that each class's name stands for."""
         column = self.data.column(self.name)
-        if not (self.label_map or classes) or column.ndim > 1 or not all(map(pd.api.types.is_scalar, column[:100])):
+        if not (self.label_map or classes) or not holds_scalars(column):
             return {}
         values = {name_of(value): value for value in distinct(column)}
         aliases: dict[str, list[Any]] = {}

@@ -67,7 +67,6 @@ def combined(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:
     if how == "max":
         return rows[starts], np.fmax.reduceat(scores, starts)
     counted = ~np.isnan(scores)
+    totals, counts = np.add.reduceat(np.where(counted, scores, 0), starts), np.add.reduceat(counted, starts, dtype=int)
     with np.errstate(invalid="ignore"):
-        return rows[starts], np.add.reduceat(np.where(counted, scores, 0), starts) / np.add.reduceat(
-            counted, starts, dtype=int
-        )
+        return rows[starts], totals / counts

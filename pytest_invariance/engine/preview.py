@@ -32,11 +32,8 @@ def preview(bench: Bench, check: Check, count: int) -> Verdict:
             edited = np.flatnonzero(edit.counted())
             read, changed = read + len(batch), changed + len(edited)
             for index in edited[: count - len(examples)]:
-                row, inputs, drawn = (
-                    batch.rows[index],
-                    input_changes(edit, index, pictures=True),
-                    drawn_values(edit, index),
-                )
+                row, drawn = batch.rows[index], drawn_values(edit, index)
+                inputs = input_changes(edit, index, pictures=True)
                 examples.append(Example(row=row, inputs=inputs, parameters=drawn, before=_NO_OUTPUT, after=_NO_OUTPUT))
         if not examples:
             raise InvarianceError(f"{plan.chain} changes none of the {len(rows):,} rows of {plan.data.name}.")

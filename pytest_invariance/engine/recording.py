@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 
 from pytest_invariance.batch import Dataset
+from pytest_invariance.columns import holds_scalars
 from pytest_invariance.engine.experiment import Experiment, Trial
 from pytest_invariance.engine.ledger import Ledger
 from pytest_invariance.engine.sweep import BaselineScores
@@ -107,7 +108,7 @@ def _contents(data: Dataset, names: list[str]) -> str:
         summary = hashlib.sha256()
         for name in names:
             column = data.column(name)
-            if column.ndim == 1 and all(map(pd.api.types.is_scalar, column[:100])):
+            if holds_scalars(column):
                 summary.update(pd.util.hash_pandas_object(pd.Series(column), index=False).to_numpy().tobytes())
             else:
                 for row in column:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_invariance.columns import positions_in
 from pytest_invariance.engine.experiment import Experiment
 from pytest_invariance.engine.ledger import Ledger
 from pytest_invariance.engine.selection import Partition
@@ -103,7 +104,8 @@ class Stopper:
 
     def __iter__(self) -> Iterator[Array]:
         while len(self._waiting):
-            size = len(self._waiting) if not self._open else 256 if self._given < 2048 else 1024
+            step = 256 if self._given < 2048 else 1024
+            size = step if self._open else len(self._waiting)
             self._last, self._waiting = self._waiting[:size], self._waiting[size:]
             self._given += size
             yield self.order[self._last]
@@ -133,8 +135,7 @@ class Stopper:
         scores = np.full(len(rows), np.nan)
         if len(part):
             counted, values = part.by_row(bet.metric)
-            by_number = np.argsort(rows)
-            scores[by_number[np.searchsorted(rows, counted, sorter=by_number)]] = values
+            scores[positions_in(rows, counted)] = values
         return 1 - scores if bet.turned else scores
 
     def _unsettled(self, rows: Array) -> Array:

@@ -68,7 +68,8 @@ class Sweep:
         report, subject = self.plan.bench.settings.progress, self.experiment.subject
         if report:
             done, sent = int(self.read.sum()), 0
-            most = subject.unpredicted(rows) + len(rows) * self.plan.check.spec.draws * bool(self.plan.chain)
+            edited = len(rows) * self.plan.check.spec.draws if self.plan.chain else 0
+            most = subject.unpredicted(rows) + edited
 
             def advance(count: int) -> None:
                 nonlocal sent
@@ -82,9 +83,9 @@ class Sweep:
             subject.on_batch = None
 
     def _entries(self, edit: Edit, draw: int) -> Ledger:
-        trial, kind, metrics = self.experiment.run(edit), self.experiment.kind, self.experiment.metrics
+        trial, metrics = self.experiment.run(edit), self.experiment.metrics
         self.moved |= bool(trial.moved.any())
-        self.found_something |= not (kind.empty(trial.before.outputs).all() and kind.empty(trial.after.outputs).all())
+        self.found_something |= trial.found_something
         degraded = [limit.metric.name for limit in self.plan.check.limits if limit.rule == "max_degradation"]
         scores: dict[Source, dict[str, Array]] = {
             "model": {name: scores_of(metric, trial.after) for name, metric in metrics.items()},

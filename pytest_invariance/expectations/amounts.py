@@ -18,6 +18,7 @@ class Slope(Expectation):
     """The output moves by this times the amount that `add` really added."""
 
     name = "slope"
+    holds_for_fewer_steps = True
     main = "value"
     needs = frozenset({"numbers"})
 
@@ -36,6 +37,7 @@ class Degree(Expectation):
     """The output scales by `multiply`'s factor to this power."""
 
     name = "degree"
+    holds_for_fewer_steps = True
     main = "value"
     needs = frozenset({"numbers"})
 

@@ -14,6 +14,13 @@ class Expectation(Step):
     """Traits of the output: keys of `needs.OF_THE_OUTPUT`."""
     gives: ClassVar[str] = "target"
     """Either an expected output, "target", or only a "direction"."""
+    holds_for_fewer_steps: ClassVar[bool] = False
+    """Whether it is still the claim when some steps of a chain are left out, as shrinking does."""
+
+    @property
+    def least_move(self) -> float | None:
+        """Its `by`, where it has one: the smallest change in the output that counts."""
+        return getattr(self, "by", None)
 
     def check(self, chain: Chain, kind: type[OutputKind] | None) -> None:
         """Refuses a chain or an output that it cannot follow. `kind` is None until a model has stated its own."""
@@ -33,6 +40,7 @@ class Same(Expectation):
     """The output stays as it was. A nuisance expects this unless it says otherwise."""
 
     name = "same"
+    holds_for_fewer_steps = True
 
     def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
         return labels

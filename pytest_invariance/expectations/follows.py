@@ -14,6 +14,7 @@ class Follows(Expectation):
     """Masks, boxes and points move with the geometry, spans with the text edit, a series with the delay or shuffle."""
 
     name = "follows"
+    holds_for_fewer_steps = True
 
     def check(self, chain: Chain, kind: type[OutputKind] | None) -> None:
         if kind and kind.space is None:

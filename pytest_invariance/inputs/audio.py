@@ -2,8 +2,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -14,6 +12,7 @@ from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.inputs.arrays import ArrayInput
 from pytest_invariance.inputs.audio_files import content_of, decoded, header_of, is_source, resampled, short_clip
 from pytest_invariance.inputs.base import Input, InputOptions
+from pytest_invariance.inputs.media import file_name
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.results.shown import ShownInput
 
@@ -23,6 +22,11 @@ _MEASURED_FILES = 64
 def full_scale(dtype: np.dtype[Any]) -> float:
     """The value of the loudest sample."""
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max) + 1
+
+
+def mixed_down(samples: Array) -> Array:
+    """One channel. Of two axes, the shorter is the channels'."""
+    return samples if samples.ndim == 1 else np.asarray(samples.mean(axis=int(np.argmin(samples.shape))))
 
 
 class AudioInput(ArrayInput):
@@ -90,12 +94,10 @@ class AudioInput(ArrayInput):
 
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
         samples = np.asarray(value, float) / full_scale(value.dtype)
-        mono = samples if samples.ndim == 1 else samples.mean(axis=int(np.argmin(samples.shape)))
-        stored, rate = self.column[row], self.sample_rate
-        name = stored.get("path") if isinstance(stored, Mapping) else stored
+        mono, rate = mixed_down(samples), self.sample_rate
         length = f"{len(mono) / rate:.2f} s" if rate else f"{len(mono):,} samples"
         level = f"{10 * math.log10(np.mean(samples**2)):.1f} dBFS" if np.any(samples**2) else "silent"
         return ShownInput(
-            text=f"{name if isinstance(name, str | os.PathLike) else 'audio'} ({length}, {level})",
+            text=f"{file_name(self.column[row], 'audio')} ({length}, {level})",
             audio=short_clip(mono, rate) if pictures and rate else None,
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import os
 import re
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from pytest_invariance.errors import REDACTED, InvarianceError, cell, is_redacting, shown_path
 from pytest_invariance.files import stand_in, why_absent
 from pytest_invariance.inputs.arrays import as_array
+from pytest_invariance.inputs.media import data_uri, file_in
 from pytest_invariance.lazy import Array, extra, np
 
 MOST_SAMPLES = 400_000_000
@@ -70,13 +70,10 @@ def _is_decoded(value: Any) -> bool:
 
 
 def _source(value: Any, folder: Path) -> Path | bytes:
-    if isinstance(value, Mapping):
-        value = value.get("bytes") or value.get("path")
-    if isinstance(value, bytes):
-        return value
-    if not (isinstance(value, str | os.PathLike) and str(value)):
-        raise InvarianceError(f"{cell(value)} is no audio file. Fill the cell, or leave such rows out with `where`.")
-    return folder / os.fsdecode(value).replace("\\", "/")
+    source = file_in(value, folder)
+    if not isinstance(source, Path | bytes):
+        raise InvarianceError(f"{cell(source)} is no audio file. Fill the cell, or leave such rows out with `where`.")
+    return source
 
 
 @contextmanager
@@ -116,4 +113,4 @@ def short_clip(mono: Array, rate: int) -> str:
     with wave.open(file, "wb") as sound:
         sound.setparams((1, 2, clip_rate, 0, "NONE", ""))
         sound.writeframes((clip.clip(-1, 1) * 32_767).astype(np.int16).tobytes())
-    return f"data:audio/wav;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_uri("audio/wav", file.getvalue())

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_invariance.columns import Column, objects, python_value
-from pytest_invariance.errors import shortened
+from pytest_invariance.errors import shared_start, shortened
 from pytest_invariance.lazy import np
 from pytest_invariance.results.shown import ShownInput
+
+_LEAD_IN = 1000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Input:
     """The batch size to start from."""
     from_files: bool = False
     """Whether `read` opens files, so that reading ahead pays."""
+    fits_in_report: ClassVar[bool] = False
+    """Whether a report can hold a row's value itself. Pictures and arrays are too large."""
 
     def __init__(self, column: Column, options: InputOptions) -> None:
         self.column = column
@@ -58,6 +62,13 @@ class Input:
     def gather(self, values: list[Any], like: Column) -> Column:
         """A column from the rows that the user's own transform returned."""
         return objects(values)
+
+    def excerpts(self, old: Any, new: Any) -> tuple[Any, Any]:
+        """The parts of an edited row to show. Long texts start shortly before the first character that changed."""
+        if not (isinstance(old, str) and isinstance(new, str)):
+            return old, new
+        skipped = shared_start(old, new) - _LEAD_IN
+        return (f"...{old[skipped:]}", f"...{new[skipped:]}") if skipped > 0 else (old, new)
 
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
         """One row's value, perhaps transformed. Without `pictures`, only its text, to keep reports small."""

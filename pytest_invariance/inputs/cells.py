@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, from_series, is_missing, objects, python_value
+from pytest_invariance.columns import Column, from_series, is_gap, is_missing, objects, python_value
 from pytest_invariance.errors import InvarianceError, cell, listed, quoted, shared_start, shortened
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.base import Input, InputOptions
@@ -22,13 +22,14 @@ class Cell(Input):
     """A column of a table that reaches the model as a DataFrame."""
 
     name = "table"
+    fits_in_report = True
 
     def gather(self, values: list[Any], like: Column) -> Column:
         return retyped(objects(map(python_value, values)), like)
 
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
         value = python_value(value)
-        if pd.api.types.is_scalar(value) and pd.isna(value):
+        if is_gap(value):
             return ShownInput(text="(missing)")
         return ShownInput(text=f"{value:.10g}" if isinstance(value, float) else shortened(str(value), 2000))
 

@@ -1,9 +1,8 @@
 from __future__ import annotations
 
-import base64
 import hashlib
 import io
-from collections.abc import Mapping
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from pytest_invariance.errors import InvarianceError, about, listed
 from pytest_invariance.inputs.base import Input, InputOptions
 from pytest_invariance.inputs.image_files import decoded, is_picture, is_source, named, opened, source_of
 from pytest_invariance.inputs.image_layout import USUAL_CHANNELS, PixelLayout, default_range
+from pytest_invariance.inputs.media import data_uri, file_name
 from pytest_invariance.lazy import Array, is_tensor, np, torch
 from pytest_invariance.results.shown import ShownInput
 
@@ -54,7 +54,7 @@ class ImageInput(Input):
     def _largest_picture(self) -> int:
         """From the headers of a few. A file that cannot be read is an error only once a check needs its row."""
         sizes = [1]
-        for value in self.column[:: -(-len(self.column) // _MEASURED_FILES)]:
+        for value in self.column[:: math.ceil(len(self.column) / _MEASURED_FILES)]:
             with suppress(InvarianceError), opened(source_of(value, self.options.folder)) as picture:
                 sizes.append(3 * picture.width * picture.height)
         return max(sizes)
@@ -136,9 +136,7 @@ class ImageInput(Input):
 
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
         size = self.layout.size(value)
-        stored = self.column[row]
-        name = stored.get("path") if isinstance(stored, Mapping) else stored
-        text = f"{name if isinstance(name, str | Path) else 'image'} ({size[0]} x {size[1]})"
+        text = f"{file_name(self.column[row], 'image')} ({size[0]} x {size[1]})"
         return ShownInput(text=text, size=size, image=thumbnail(self.layout.picture(value)) if pictures else None)
 
 
@@ -173,7 +171,7 @@ def thumbnail(picture: Image.Image) -> str:
     picture.thumbnail((THUMBNAIL_SIDE,) * 2, Image.Resampling.NEAREST if exact else Image.Resampling.BICUBIC)
     file, kind = io.BytesIO(), "png" if exact else "jpeg"
     picture.save(file, kind, quality=85)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_uri(f"image/{kind}", file.getvalue())
 
 
 def to_tensor(images: Column, layout: PixelLayout) -> Any:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from pytest_invariance.errors import REDACTED, InvarianceError, cell, is_redacting, shown_path
 from pytest_invariance.files import stand_in, why_absent
 from pytest_invariance.inputs.image_layout import MOST_PIXELS, PixelLayout, require_size
+from pytest_invariance.inputs.media import file_in
 from pytest_invariance.lazy import Array, np, pd
 
 if TYPE_CHECKING:
@@ -43,13 +44,9 @@ def is_source(value: object) -> bool:
 
 
 def source_of(value: Any, folder: Path) -> Source:
-    """What a cell points to. Hugging Face keeps a file in Parquet as `{bytes, path}`."""
-    if isinstance(value, Mapping):
-        value = value.get("bytes") or value.get("path")
+    value = file_in(value, folder)
     if pd.api.types.is_scalar(value) and (pd.isna(value) or value == ""):
         raise InvarianceError("it has no image. Fill the cell, or leave such rows out with `where`.")
-    if isinstance(value, str | os.PathLike):
-        return folder / os.fsdecode(value).replace("\\", "/")
     if not is_source(value):
         raise InvarianceError(f"{cell(value)} is neither a file's path nor a PIL image, as the other rows are.")
     source: Source = value

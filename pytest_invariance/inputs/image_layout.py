@@ -17,7 +17,9 @@ _OVERSHOOT = 1e-4  # what resizing in floating point leaves past either end, as 
 
 
 def default_range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    return 0, 65_535 if dtype.name == "uint16" else 255 if dtype.kind in "iu" else 1
+    if dtype.name == "uint16":
+        return 0, 65_535
+    return 0, 255 if dtype.kind in "iu" else 1
 
 
 def require_size(width: int, height: int) -> None:
@@ -55,10 +57,14 @@ class PixelLayout:
         return self.high - self.low
 
     def planes(self, stack: Array) -> Array:
-        return stack[:, None] if stack.ndim == 3 else np.moveaxis(stack, -1, 1) if self.channels_last else stack
+        if stack.ndim == 3:
+            return stack[:, None]
+        return np.moveaxis(stack, -1, 1) if self.channels_last else stack
 
     def stack(self, planes: Array, ndim: int) -> Array:
-        return planes[:, 0] if ndim == 3 else np.moveaxis(planes, 1, -1) if self.channels_last else planes
+        if ndim == 3:
+            return planes[:, 0]
+        return np.moveaxis(planes, 1, -1) if self.channels_last else planes
 
     def size(self, image: Array) -> tuple[int, int]:
         """Width and height."""

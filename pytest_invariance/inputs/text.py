@@ -16,6 +16,7 @@ class TextInput(Input):
     name = "text"
     chunk_rows = 4096
     batch_rows = 256
+    fits_in_report = True
 
     def __init__(self, column: Column, options: InputOptions) -> None:
         super().__init__(self.gather(list(column), column), options)

@@ -11,7 +11,7 @@ from pytest_invariance.outputs.text import edit_distance
 def _words(text: str) -> list[str]:
     """A dash parts words, and other punctuation is dropped."""
     kinds = ((char, unicodedata.category(char)) for char in unicodedata.normalize("NFC", text.casefold()))
-    return "".join(" " if kind == "Pd" else "" if kind[0] == "P" else char for char, kind in kinds).split()
+    return "".join(" " if kind == "Pd" else char for char, kind in kinds if kind == "Pd" or kind[0] != "P").split()
 
 
 class WordErrorRate(Metric):

@@ -69,10 +69,10 @@ class Boxes(InFrame):
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             return None
         detections = Detections(xyxy, labels, scores, scores >= self.threshold).take(scores >= self.threshold / 2)
-        for box in detections.xyxy[np.any(detections.xyxy[:, 2:] < detections.xyxy[:, :2], axis=1)]:
+        if len(backward := detections.xyxy[np.any(detections.xyxy[:, 2:] < detections.xyxy[:, :2], axis=1)]):
             raise InvarianceError(
-                f"the box {cell(_written(box))} ends before it starts. Boxes are (left, top, right, bottom) in pixels: "
-                "convert widths and heights in a `postprocess`."
+                f"the box {cell(_written(backward[0]))} ends before it starts. Boxes are (left, top, right, bottom) "
+                "in pixels: convert widths and heights in a `postprocess`."
             )
         return detections
 
@@ -120,7 +120,7 @@ class Boxes(InFrame):
         order = [i for i in np.lexsort((-output.scores, ~alone)) if output.counted[i]]
         names = [self.class_name(label) for label in output.labels]
         texts = [f"{names[i]} {output.scores[i]:.2f} {_written(output.xyxy[i])}" for i in order]
-        text = f"{len(order)} box{'es' * (len(order) != 1)}"
+        text = "1 box" if len(order) == 1 else f"{len(order)} boxes"
         if alone.any():
             text += f", {alone.sum()} with no partner: {listed(texts[: alone.sum()], most=3)}"
         elif order:

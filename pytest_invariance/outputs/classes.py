@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, objects
+from pytest_invariance.columns import Column, holds_scalars, objects
 from pytest_invariance.errors import InvarianceError, cell, cells, listed, quoted, unknown
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd
@@ -58,7 +58,7 @@ class OneClass(OutputKind):
             if not (np.isin(labels, (0, 1)).all() and np.all(labels.sum(axis=1) == 1)):
                 raise InvarianceError("the labels are neither classes nor one-hot rows. Is the model `multilabel`?")
             return np.asarray(labels.argmax(axis=1))
-        if labels.shape[1:] not in ((), (1,)) or not all(map(pd.api.types.is_scalar, labels.ravel()[:100])):
+        if labels.shape[1:] not in ((), (1,)) or not holds_scalars(labels.ravel()):
             raise InvarianceError("a label holds several values. Give one class a row, or set model.multilabel.")
         if (numbered := self._of_class_label(labels)) is not None:
             return numbered

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, is_missing, objects
+from pytest_invariance.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.errors import InvarianceError, cell, listed, quoted
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd
@@ -28,13 +28,13 @@ class Labels(OneClass):
     _by_name: bool | None = None
 
     def meet_labels(self, labels: Column) -> None:
-        if not self.classes and labels.ndim == 1 and all(map(pd.api.types.is_scalar, labels[:100])):
+        if not self.classes and holds_scalars(labels):
             self.classes = [name_of(value) for value in pd.factorize(labels, sort=True)[1].tolist()]
             self._label_names = frozenset(self.classes)
 
     def read(self, raw: Any, count: int) -> Array:
         values = rows_of(raw, count)
-        if values.size != count or not all(map(pd.api.types.is_scalar, values.ravel()[:100])):
+        if values.size != count or not holds_scalars(values.ravel()):
             raise InvarianceError("it returned several values a row, and `output: labels` needs one class a row.")
         values = values.ravel()
         valid = np.isfinite(values) if values.dtype.kind == "f" else ~is_missing(values)

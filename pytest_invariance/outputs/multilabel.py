@@ -12,17 +12,13 @@ from pytest_invariance.errors import InvarianceError, listed, plural, quoted
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd, special
 from pytest_invariance.outputs.classes import class_indices
-from pytest_invariance.outputs.scores import Scores
+from pytest_invariance.outputs.scores import Scores, within_0_and_1
 from pytest_invariance.results.shown import ShownOutput
 
 _DELIMITER = re.compile(r"[,;|]")
 _WRAPPING = "[](){}'\" \t\r\n"
 _BITS = {"0": False, "0.": False, "0.0": False, "False": False, "1": True, "1.": True, "1.0": True, "True": True}
 _SURE = 1e-15
-
-
-def _within_0_and_1(scores: Array) -> Array:
-    return np.asarray((scores >= -1e-6) & (scores <= 1 + 1e-6))
 
 
 class IndependentScores(Scores):
@@ -134,7 +130,7 @@ class MultilabelLogits(IndependentScores):
 
     def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
         scores = np.concatenate([self._matrix(*batch) for batch in batches])
-        if scores.shape[1] > 1 and _within_0_and_1(scores).all():
+        if scores.shape[1] > 1 and within_0_and_1(scores).all():
             raise InvarianceError(
                 "its scores are from 0 to 1 on every row, so after a second sigmoid every class would be decided. "
                 "Write `output: probabilities`, not `output: logits`."
@@ -147,9 +143,9 @@ class MultilabelProbabilities(IndependentScores):
     name = "probabilities"
 
     def probabilities(self, scores: Array) -> Array:
-        for score in scores[~_within_0_and_1(scores)][:1]:
+        if len(outside := scores[~within_0_and_1(scores)]):
             raise InvarianceError(
-                f"it returned {score:.4g}, and `output: probabilities` must be from 0 to 1. "
+                f"it returned {outside[0]:.4g}, and `output: probabilities` must be from 0 to 1. "
                 "Write `output: logits` for raw scores."
             )
         return np.clip(scores, 0, 1)

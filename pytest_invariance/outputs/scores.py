@@ -120,8 +120,12 @@ def _with_probability(name: str, value: float) -> str:
     return f"class {name}: {figure}" if name.isdecimal() else f"{name} {figure}"
 
 
+def within_0_and_1(scores: Array) -> Array:
+    return np.asarray((scores >= -1e-6) & (scores <= 1 + 1e-6))
+
+
 def _look_like_probabilities(scores: Array) -> Array:
-    inside = np.all((scores >= -1e-6) & (scores <= 1 + 1e-6), axis=1)
+    inside = within_0_and_1(scores).all(axis=1)
     return np.asarray(inside & ((scores.shape[1] == 1) | (np.abs(scores.sum(axis=1) - 1) <= _SUM_SLACK)))
 
 
@@ -153,9 +157,9 @@ class Probabilities(Scores):
     name = "probabilities"
 
     def probabilities(self, scores: Array) -> Array:
-        for row in scores[~_look_like_probabilities(scores)][:1]:
+        if len(odd := scores[~_look_like_probabilities(scores)]):
             raise InvarianceError(
-                f"it returned [{listed(row, '{:.4g}'.format)}] for a row, and `output: probabilities` must be from "
+                f"it returned [{listed(odd[0], '{:.4g}'.format)}] for a row, and `output: probabilities` must be from "
                 "0 to 1 and sum to 1. Write `output: logits` for raw scores, or `multilabel: true` if they are "
                 "independent."
             )

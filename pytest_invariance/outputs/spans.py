@@ -179,7 +179,8 @@ class Spans(OutputKind):
         if not alone:
             return ShownOutput(text=listed(sorted(output), most=4) or "no spans")
         matched = len(output) - len(alone)
-        return ShownOutput(text=f"no partner: {listed(sorted(alone), most=4)}{f' ({matched} matched)' * bool(matched)}")
+        text = f"no partner: {listed(sorted(alone), most=4)}"
+        return ShownOutput(text=f"{text} ({matched} matched)" if matched else text)
 
     def export(self, outputs: Array) -> Array:
         def exported(span: Span) -> dict[str, Any]:

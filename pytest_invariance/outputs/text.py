@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
-from pytest_invariance.columns import Column, is_missing, objects
-from pytest_invariance.errors import InvarianceError, cell
+from pytest_invariance.columns import Column, is_gap, is_missing, objects
+from pytest_invariance.errors import InvarianceError, cell, shared_start
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import OutputKind
@@ -55,7 +53,7 @@ class Text(OutputKind):
         texts = rows_of(raw, count)
         texts = texts[:, 0] if texts.shape[1:] == (1,) else texts
         for text in texts:
-            if not isinstance(text, str) and not (pd.api.types.is_scalar(text) and pd.isna(text)):
+            if not isinstance(text, str) and not is_gap(text):
                 raise InvarianceError(
                     f"it returned {cell(text)} for a row, and `output: text` needs one string. "
                     "Decode it in a `postprocess`, or pick the string with model.select."
@@ -76,10 +74,11 @@ class Text(OutputKind):
 
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
         """A long text is cut to where it starts to differ."""
-        same = sum(takewhile(bool, map(eq, output, other or "")))
+        same = shared_start(output, other or "")
         start = max(0, min(same - _CONTEXT, len(output) - _MOST_SHOWN))
         end = start + _MOST_SHOWN
-        return ShownOutput(text=f'{"..." * (start > 0)}"{output[start:end]}"{"..." * (end < len(output))}')
+        lead, trail = "..." if start else "", "..." if end < len(output) else ""
+        return ShownOutput(text=f'{lead}"{output[start:end]}"{trail}')
 
     def read_labels(self, labels: Column) -> Array:
         if labels.ndim > 1 or not all(map(pd.api.types.is_scalar, labels)):

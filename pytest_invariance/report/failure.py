@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_invariance.errors import listed, plural
+from pytest_invariance.errors import listed, plural, shortened
 from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
 from pytest_invariance.report.rows import row_lines
-from pytest_invariance.results.verdict import Example, Verdict
+from pytest_invariance.results.verdict import Example, Result, Verdict
 
 _MOST_SLICES = 6
 _MOST_MOVES = 4
@@ -40,7 +40,7 @@ def remarks(verdict: Verdict) -> list[str]:
 def heading_lines(verdict: Verdict) -> list[Line]:
     approval = verdict.approved_by and f"(approved by {verdict.approved_by})"
     title = "   ".join(filter(None, [verdict.place, " ".join((verdict.why or "").split()), approval]))
-    claim = [text if len(text) <= 400 else f"{text[:397]}..." for text in verdict.claim]
+    claim = [shortened(text, 400) for text in verdict.claim]
     if coverage := coverage_text(verdict):
         claim[0] += f"   ({coverage})"
     return [*(paragraph(title, style="bold") if title else []), *(Line(printable(text)) for text in claim)]
@@ -59,15 +59,21 @@ def _results(verdict: Verdict) -> list[Line]:
             star = (
                 notes.setdefault(result.note, "*" * (len(notes) + 1)) if result.note and result.status != "pass" else ""
             )
-            mark = "FAIL" if result.breaks_check else "ok" if result.status == "pass" else result.status
+            mark, style = _mark(result)
             name = result.metric if result.slice is None else f"  {result.slice}"
             cells = [mark + star, name, value_text(result), limit_text(result), evidence_text(result)]
-            shown.append((cells, "red" if result.breaks_check else None if result.status == "pass" else "yellow"))
+            shown.append((cells, style))
         if len(slices) > _MOST_SLICES:
             shown.append((["", f"  ... {plural(len(slices) - _MOST_SLICES, 'more slice')} past the limit"], None))
     table = aligned([cells for cells, _ in shown], "  ")
     lines = [Line(text, style) for text, (_, style) in zip(table, shown, strict=True)]
     return [*lines, *(Line(f"  {star} {printable(note)}", "yellow") for note, star in notes.items())]
+
+
+def _mark(result: Result) -> tuple[str, Style]:
+    if result.breaks_check:
+        return "FAIL", "red"
+    return ("ok", None) if result.status == "pass" else (result.status, "yellow")
 
 
 def _control_checks(verdict: Verdict) -> Iterator[Line]:
@@ -93,7 +99,7 @@ def _pattern(verdict: Verdict) -> Iterator[Line]:
             ("broken", shift.broken, shift.broken_rows),
             ("mended", shift.mended, shift.mended_rows),
         ]:
-            some = f": {listed(rows[:8])}{', ...' * (count > 8)}" if rows else ""
+            some = f": {listed(rows[:8])}{', ...' if count > 8 else ''}" if rows else ""
             yield Line(f"  newly {word} against the baseline  {plural(count, 'row')}{some}")
     for weak in verdict.weak_slices:
         yield Line(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 from pytest_invariance.errors import plural
-from pytest_invariance.results.verdict import Difference, Result, Verdict
+from pytest_invariance.results.verdict import Difference, Result, Verdict, foremost
 
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
 
@@ -23,7 +23,7 @@ def number(value: float | None, percent: bool = False, digits: int = 3) -> str:
         return "undefined"
     scaled = (100 * value if percent else value) + 0.0
     text = f"{scaled:,.0f}" if 10**digits <= abs(scaled) < 1e12 else f"{scaled:.{digits}g}"
-    return text + "%" * percent
+    return f"{text}%" if percent else text
 
 
 def limit_of(result: Result) -> float | None:
@@ -100,8 +100,7 @@ def _difference_text(result: Result, difference: Difference) -> str:
 def tightest(verdict: Verdict) -> Result | None:
     """The result to show where there is room for one: what broke the check, or else what came nearest to."""
     if broken := [result for result in verdict.results if result.breaks_check]:
-        first = [result for result in broken if result.metric == broken[0].metric]
-        return min(first, key=lambda result: (result.slice is not None, result.room or 0))
+        return foremost(broken)
 
     def share_of_room(result: Result) -> float:
         limit = limit_of(result) or 0

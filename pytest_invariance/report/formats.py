@@ -8,12 +8,12 @@ from pathlib import Path
 from pytest_invariance.report.destinations import writing
 from pytest_invariance.report.html.report import as_html
 from pytest_invariance.report.markdown import as_markdown
-from pytest_invariance.results.base import json_of
+from pytest_invariance.results.base import Record, json_of
 from pytest_invariance.results.report import Report
 from pytest_invariance.results.writing import write_whole
 
 
-def as_json(report: Report) -> str:
+def as_json(report: Record) -> str:
     return json_of(report, indent=1) + "\n"
 
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from pytest_invariance.errors import listed, plural, shortened
 from pytest_invariance.report import figures
 from pytest_invariance.report.failure import failure_lines, remarks
-from pytest_invariance.report.overview import STATUSES, cautions, outcome, tally, tested, unjudged, worst_first
-from pytest_invariance.results.report import Report, contract_of, name_of_check
+from pytest_invariance.report.overview import STATUSES, cautions, naming, outcome, tally, tested, unjudged, worst_first
+from pytest_invariance.results.report import Report
 from pytest_invariance.results.verdict import Verdict
 
 # In bytes, and under 60,000 in all, so that it fits a comment however its characters are counted.
@@ -23,9 +23,8 @@ _REST = "in the HTML and JSON reports"
 
 
 def as_markdown(report: Report) -> str:
-    checks, result = worst_first(report.checks), outcome(report)
-    several = len({contract_of(check.id) for check in checks}) > 1
-    named = [(check.id if several else name_of_check(check.id), check) for check in checks]
+    result, name_of = outcome(report), naming(report)
+    named = [(name_of(check.id), check) for check in worst_first(report.checks)]
     warnings = [f"> {_SIGNS[tone]} {_code(text, 600)}\n" for text, tone in cautions(report)]
     rows = _fitted([_row(*pair) for pair in named], _ROOM["table"], "check")
     failures = [_failure(name, check) for name, check in named if check.fails_build]
@@ -64,7 +63,7 @@ def _ticks(text: str, fewest: int) -> str:
 
 def _code(text: str, width: int = 200) -> str:
     text = shortened(figures.printable(" ".join(text.split())), width)
-    ticks, space = _ticks(text, 1), " " * ("`" in text)
+    ticks, space = _ticks(text, 1), " " if "`" in text else ""
     return text and f"{ticks}{space}{text}{space}{ticks}"
 
 

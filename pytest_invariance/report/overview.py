@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pytest_invariance.errors import listed, plural
-from pytest_invariance.results.report import Report, contract_of
+from pytest_invariance.results.report import Report, contract_of, name_of_check
 from pytest_invariance.results.verdict import Result, Status, Verdict
 
 Tone = Literal["bad", "warn", "good"]
@@ -52,7 +52,7 @@ def outcome(report: Report) -> Mark:
         return Mark(f"A partial run: {plural(passed, 'check')} passed", "warn")
     if passed < len(report.checks):
         return Mark(f"{passed:,} of {total} passed", "good" if passed else "warn")
-    return Mark(f"{'All ' * (passed > 1)}{total} passed", "good")
+    return Mark(f"All {total} passed" if passed > 1 else f"{total} passed", "good")
 
 
 def tally(report: Report) -> list[Mark]:
@@ -81,6 +81,12 @@ def unjudged(verdict: Verdict) -> Iterator[str]:
             yield f"{plural(len(names), 'slice')} {words}: {listed(names, most=4)}"
     if found := verdict.counterexample:
         yield f"Search found a violation, which no limit forbids: row {found.row}, {found.transform}"
+
+
+def naming(report: Report) -> Callable[[str], str]:
+    """From a check's id to what a report calls it: the contract is left out where there is only one."""
+    several = len({contract_of(check.id) for check in report.checks}) > 1
+    return str if several else name_of_check
 
 
 def severity(verdict: Verdict) -> int:

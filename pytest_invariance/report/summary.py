@@ -10,7 +10,7 @@ from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.figures import headline, limit_text, printable, room_text, tightest, value_text
 from pytest_invariance.report.lines import Line, Style, aligned
 from pytest_invariance.report.overview import unjudged
-from pytest_invariance.results.report import Report
+from pytest_invariance.results.report import Report, contract_of
 from pytest_invariance.results.verdict import Verdict
 
 _MARKS: dict[str, tuple[str, Style]] = {
@@ -24,7 +24,7 @@ _MARKS: dict[str, tuple[str, Style]] = {
 
 def summary_lines(report: Report, width: int = 100) -> list[Line]:
     lines = []
-    for file, verdicts in groupby(report.checks, key=lambda verdict: verdict.id.partition("::")[0]):
+    for file, verdicts in groupby(report.checks, key=lambda verdict: contract_of(verdict.id)):
         rows = [row for verdict in verdicts for row in _rows(verdict, width)]
         table = aligned([cells for cells, _ in rows], "  ")
         lines += [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pytest_invariance.results.base import Record
@@ -54,6 +55,12 @@ class Result(Record):
     @property
     def breaks_check(self) -> bool:
         return self.status == "fail" or (self.slice is None and self.status in ("too_few", "undefined"))
+
+
+def foremost(broken: Sequence[Result]) -> Result | None:
+    """The one to explain: the first metric's, on the whole set or else on its worst slice."""
+    own = [result for result in broken if result.metric == broken[0].metric]
+    return min(own, key=lambda result: (result.slice is not None, result.room or 0), default=None)
 
 
 class Example(Record):

@@ -182,7 +182,7 @@ class PadSilence(LengthTransform):
 
     def _padding(self, seconds: float, input_: AudioInput) -> tuple[int, int]:
         samples = round(seconds * _rate_of(input_, self.name))
-        return samples * (self.at != "end"), samples * (self.at != "start")
+        return (0 if self.at == "end" else samples), (0 if self.at == "start" else samples)
 
     def edit_row(self, row: Array, axis: int, drawn: dict[str, Any], input_: AudioInput) -> Array:
         padding = self._padding(drawn["seconds"], input_)

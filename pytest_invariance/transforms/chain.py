@@ -61,15 +61,14 @@ class Edit:
         return self.after.differs_from(self.before) if self.chain.edits_rows else np.ones(len(self), bool)
 
     def drawn(self, index: int) -> dict[str, Any]:
-        """One row's values of the parameters that vary. Steps that share a name are told apart by position."""
-        found = [
-            (position, name, value)
+        """One row's values of the parameters that vary."""
+        found = {
+            (position, name): value
             for position, (step, draws) in enumerate(zip(self.chain.steps, self.draws, strict=True))
             for name, value in draws.of(index).items()
             if not isinstance(step.parameters().get(name), Fixed)
-        ]
-        names = [name for _, name, _ in found]
-        return {name if names.count(name) == 1 else f"{position}.{name}": value for position, name, value in found}
+        }
+        return dict(zip(parameter_labels(list(found)), found.values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -118,3 +117,9 @@ class Chain:
             with guarded(f"the transform {step.name}"):
                 batches.append(step.apply(batches[-1], drawn))
         return Edit(self, draws, batches)
+
+
+def parameter_labels(parameters: Sequence[tuple[int, str]]) -> list[str]:
+    """From each one's step and name. Those that share a name are told apart by their step's position."""
+    names = [name for _, name in parameters]
+    return [name if names.count(name) == 1 else f"{position}.{name}" for position, name in parameters]

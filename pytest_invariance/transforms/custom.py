@@ -65,7 +65,7 @@ class RowTransform(Transform):
         """The batch with what the function returned for each row. `None` leaves a row as it was."""
         sole = self.handed or (next(iter(batch.columns)) if batch.data.layout == "single" else None)
         with located(self.function.place), about(f"what {self.function} returned"):
-            rows = [{} if new is None else {sole: new} if sole else self._cells(new, batch) for new in returned]
+            rows = [self._cells(new, sole, batch) for new in returned]
             columns = {}
             for name, old in batch.columns.items():
                 if any(name in row for row in rows):
@@ -74,11 +74,15 @@ class RowTransform(Transform):
         return batch.with_columns(columns)
 
     @staticmethod
-    def _cells(new: Any, batch: Batch) -> Mapping[str, Any]:
+    def _cells(new: Any, sole: str | None, batch: Batch) -> Mapping[str, Any]:
+        if new is None:
+            return {}
+        if sole:
+            return {sole: new}
         if not isinstance(new, Mapping | pd.Series):
             raise InvarianceError(f"a {type(new).__name__} is not a row. Return a dict of columns, or set `column`.")
-        for name in dict(new).keys() - batch.columns.keys():
-            raise InvarianceError(unknown("input", name, batch.columns))
+        if strays := [name for name in dict(new) if name not in batch.columns]:
+            raise InvarianceError(unknown("input", strays[0], batch.columns))
         return dict(new)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -15,15 +16,11 @@ from pytest_invariance.report.compare.html import comparison_html
 from pytest_invariance.report.compare.terminal import comparison_text
 from pytest_invariance.report.destinations import check_destinations, writing
 from pytest_invariance.report.figures import printable
+from pytest_invariance.report.formats import as_json
 from pytest_invariance.results.comparison import Comparison
 from pytest_invariance.results.writing import discard, write_whole
 
-
-def _as_json(comparison: Comparison) -> str:
-    return comparison.model_dump_json(indent=1) + "\n"
-
-
-_RENDERERS = {"json": _as_json, "html": comparison_html}
+_RENDERERS: dict[str, Callable[[Comparison], str]] = {"json": as_json, "html": comparison_html}
 
 
 def _arm(text: str) -> tuple[str, str]:

@@ -28,13 +28,14 @@ def run(args: argparse.Namespace) -> None:
         for title, entries in sections
     ]
     if not any(entries for _, entries in chosen):
-        raise InvarianceError(unknown("name", args.word, {entry.name: 0 for _, each in sections for entry in each}))
+        names = dict.fromkeys(entry.name for _, entries in sections for entry in entries)
+        raise InvarianceError(unknown("name", args.word, names))
     for title, entries in chosen:
         rows = []
         for name, description, keys in entries:
             rows.append([name, description])
-            rows += [
-                [f"    {key.name}", f"  {key.description}" + f" [{key.default}]" * bool(key.default)] for key in keys
-            ]
+            for key in keys:
+                default = f" [{key.default}]" if key.default else ""
+                rows.append([f"    {key.name}", f"  {key.description}{default}"])
         if rows:
             print(title, *aligned(rows, "  "), "", sep="\n")

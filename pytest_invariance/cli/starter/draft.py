@@ -149,9 +149,9 @@ class Draft:
 
     def _section(self, title: str, keys: dict[str, Any]) -> list[str]:
         remarks = {"label": "the column of right answers: confirm it"} if title == "data" else {}
-        remarks |= {
-            key: "proposed from a few rows: confirm it" + " and its order" * (key == "classes") for key in self.guessed
-        }
+        remarks |= dict.fromkeys(self.guessed, "proposed from a few rows: confirm it")
+        if "classes" in self.guessed:
+            remarks["classes"] += " and its order"
         lines = [f"{title}:"]
         for key, value in keys.items():
             lines.append(

@@ -28,15 +28,15 @@ def data_keys(
 ) -> dict[str, Any]:
     """The keys beside `path`. The arguments are what the user said, which is never second-guessed."""
     if path.is_dir():
-        if not (
-            found := type_ or _type_by_ending(str(file) for file in path.rglob("*") if file.suffix.lower() in _ENDINGS)
-        ):
+        found = type_ or _type_by_ending(str(file) for file in path.rglob("*") if file.suffix.lower() in _ENDINGS)
+        if not found:
             raise InvarianceError(f"{path} holds no images, audio or texts. Name a table, or say --type.")
         return {"type": found}
     spec = DataSpec.model_construct(path=File(str(path)))
     columns = first_to_accept(registry.data_formats, spec).read(spec, []).columns
-    for name in {label, input_} - {None, "", *columns}:
-        raise InvarianceError(f"{path}: {unknown('column', name, columns)}")
+    for name in (label, input_):
+        if name and name not in columns:
+            raise InvarianceError(f"{path}: {unknown('column', name, columns)}")
     types = {name: _type_of(column) for name, column in columns.items()}
     label = _label_among([name for name in columns if name != input_], types) if label is None else label or None
     others = [name for name in columns if name != label]

@@ -90,7 +90,7 @@ def _overrides_in(file: Path) -> tuple[dict[Any, Any], File]:
     place = place_of(keys, "checkpoint") or Place(file, 1)
     if not isinstance(keys.get("checkpoint"), str):
         raise InvarianceError("it needs a pattern at its top level, as in `checkpoint: runs/wide-*.pt`.", place)
-    return keys, File(keys["checkpoint"].replace("\\", "/"), place)
+    return keys, File.written_as(keys["checkpoint"], place)
 
 
 def _matches(pattern: File) -> list[Path]:

@@ -33,7 +33,9 @@ def findings_on(arm: int, measures: Sequence[Measure], ignored: Sequence[str]) -
 
 def verdict_from(findings: Sequence[Finding]) -> ArmVerdict:
     answers = {finding.answer for finding in findings}
-    return "earned" if answers == {"yes"} else "not_earned" if "no" in answers else "unproven"
+    if "no" in answers:
+        return "not_earned"
+    return "earned" if answers == {"yes"} else "unproven"
 
 
 def _going(direction: Direction, arm: int, measures: Sequence[Measure]) -> list[Measure]:

@@ -50,14 +50,15 @@ def flattened(keys: Mapping[Any, Any]) -> Facts:
             for key, item in value.items():
                 yield from pairs(f"{prefix}{key}.", item)
         elif value is not None:
-            yield prefix[:-1], _as_json(plain(value))
+            yield prefix[:-1], _infinities_as_text(plain(value))
 
     return dict(pairs("", keys))
 
 
-def _as_json(value: Any) -> Any:
+def _infinities_as_text(value: Any) -> Any:
+    """And NaN. JSON has neither."""
     if isinstance(value, list):
-        return [_as_json(item) for item in value]
+        return [_infinities_as_text(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -75,7 +75,7 @@ def _tested_record(bench: Bench, lineage: Lineage) -> tuple[TrainingRecord, list
         )
     place = lineage.place or Place(bench.contract.path, 1)
     if isinstance(lineage.value, str):
-        return TrainingRecord.read(existing(File(lineage.value.replace("\\", "/"), place))), cautions
+        return TrainingRecord.read(existing(File.written_as(lineage.value, place))), cautions
     return TrainingRecord(mapping(lineage.value, "`lineage`", place), place), cautions
 
 

@@ -69,7 +69,7 @@ def searched_breach(experiment: Experiment) -> Breach:
             for step in experiment.plan.chain.steps
             for name, value in step.parameters().items()
         )
-        only_forbids_a_way = (tolerance is not None or reaches_nothing) and not getattr(expectation, "by", None)
+        only_forbids_a_way = (tolerance is not None or reaches_nothing) and not expectation.least_move
         return Breach("wrong_way" if only_forbids_a_way else "violated")
     return Breach("flipped" if "decision" in experiment.kind.traits and tolerance is None else "violated")
 

@@ -6,14 +6,14 @@ import math
 from typing import Any, NamedTuple
 
 from pytest_invariance.batch import Batch
+from pytest_invariance.columns import is_gap
 from pytest_invariance.engine.examples import shown
 from pytest_invariance.engine.experiment import Trial
 from pytest_invariance.engine.search.shrink import Trail
 from pytest_invariance.engine.search.space import Case
 from pytest_invariance.engine.search.trials import Trials
 from pytest_invariance.errors import is_redacting, shortened
-from pytest_invariance.inputs.cells import CELL_TYPES
-from pytest_invariance.lazy import np, pd
+from pytest_invariance.lazy import np
 from pytest_invariance.results.counterexample import Counterexample
 
 _MOST_RERUNS = 5
@@ -56,8 +56,7 @@ def counterexample_of(trials: Trials, finding: Finding, origin: str, pin: str | 
 
 
 def _input(batch: Batch) -> Any:
-    """Its texts and cells. Pictures and arrays are too large for a report."""
-    plain = [name for name, input_ in batch.data.inputs.items() if input_.name in {"text", *CELL_TYPES}]
+    plain = [name for name, input_ in batch.data.inputs.items() if input_.fits_in_report]
     values = {name: _as_json(batch.data.inputs[name].one(batch[name][0])) for name in plain}
     return next(iter(values.values()), None) if batch.data.layout == "single" else values or None
 
@@ -65,6 +64,6 @@ def _input(batch: Batch) -> Any:
 def _as_json(value: Any) -> Any:
     if isinstance(value, list | tuple | np.ndarray):
         return [_as_json(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
-    if pd.api.types.is_scalar(value) and pd.isna(value):
+    if is_gap(value):
         return None
     return value if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)) else str(value)

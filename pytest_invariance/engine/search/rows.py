@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from pytest_invariance.columns import positions_in
 from pytest_invariance.engine.ledger import Ledger, combined
 from pytest_invariance.engine.search.trials import Trials
 from pytest_invariance.lazy import Array, np
@@ -29,8 +30,7 @@ class RowOrder:
         return int(self.rows[early(self._rng, len(self.rows))])
 
     def ranks(self, rows: Array) -> Array:
-        by_number = np.argsort(self.rows)
-        return np.asarray(by_number[np.searchsorted(self.rows, rows, sorter=by_number)])
+        return positions_in(self.rows, rows)
 
 
 def early(rng: np.random.Generator, count: int) -> int:

@@ -17,6 +17,7 @@ from pytest_invariance.engine.search.space import Case, Space
 from pytest_invariance.engine.search.trials import row_digest
 from pytest_invariance.errors import InvarianceError, listed
 from pytest_invariance.lazy import np
+from pytest_invariance.results.writing import write_whole
 
 FORMAT = 1
 _MOST_REMEMBERED = 16
@@ -111,8 +112,5 @@ class Memory:
             *(s.model_dump(exclude_unset=True) for s in self._saved()),
         ]
         distinct = list({written(entry): entry for entry in entries}.values())[:_MOST_REMEMBERED]
-        draft = self.file.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps({"format": FORMAT, "cases": distinct}, default=str), "utf-8")
-            draft.replace(self.file)
+            write_whole(self.file, json.dumps({"format": FORMAT, "cases": distinct}, default=str).encode())

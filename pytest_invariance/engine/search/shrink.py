@@ -10,9 +10,6 @@ from pytest_invariance.engine.search.axes import Axis, Span
 from pytest_invariance.engine.search.space import KEYS, Case
 from pytest_invariance.engine.search.trials import Outcome, Trials
 from pytest_invariance.errors import ContractError
-from pytest_invariance.expectations.amounts import Degree, Slope
-from pytest_invariance.expectations.base import Same
-from pytest_invariance.expectations.follows import Follows
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.transforms.chain import Chain
 
@@ -31,7 +28,7 @@ def droppable(trials: Trials, case: Case, position: int) -> bool:
     """Whether the check still expects anything of the other steps: `rises` does not say which one is the signal."""
     space, experiment = trials.space, trials.experiment
     expectation, rest = experiment.check.expectation, space.kept(case.dropped | {position})
-    if not rest or space.chain.varies_model or not isinstance(expectation, Same | Follows | Slope | Degree):
+    if not rest or space.chain.varies_model or not expectation.holds_for_fewer_steps:
         return False
     try:
         expectation.check(Chain(tuple(space.chain.steps[step] for step in rest)), type(experiment.kind))

@@ -13,7 +13,7 @@ from pytest_invariance.engine.search.axes import Axis, Choice, Span
 from pytest_invariance.errors import is_redacting
 from pytest_invariance.lazy import np
 from pytest_invariance.parameters import Fixed, OneOf, Range
-from pytest_invariance.transforms.chain import Chain, Edit
+from pytest_invariance.transforms.chain import Chain, Edit, parameter_labels
 from pytest_invariance.transforms.strategy import DrawnInputs, Strategy
 
 KEYS = 2**32
@@ -47,8 +47,7 @@ class Space:
             for name, parameter in step.parameters().items()
             if isinstance(parameter, Range | OneOf)
         ]
-        names = [name for _, name, _ in self.varied]
-        self.labels = [name if names.count(name) == 1 else f"{step}.{name}" for step, name, _ in self.varied]
+        self.labels = parameter_labels([(step, name) for step, name, _ in self.varied])
         self.axes = [_axis(declared, chain.steps[step].neutral.get(name, 0)) for step, name, declared in self.varied]
         self.strategies = {position: step for position, step in enumerate(chain.steps) if isinstance(step, Strategy)}
 

@@ -101,7 +101,7 @@ class Trials:
         self.sent += len(counted)
         self.judged.update(outcome.case.row for outcome in outcomes if outcome.grade != Grade.NO_EVIDENCE)
         self.moved |= bool(trial.moved.any())
-        self.found_something |= not all(seen.kind.empty(seen.outputs).all() for seen in (trial.before, trial.after))
+        self.found_something |= trial.found_something
         return outcomes
 
     def _fails(self, edit: Edit) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.files import existing
-from pytest_invariance.lazy import torch
+from pytest_invariance.lazy import is_module
 from pytest_invariance.loaders.models.base import Model, ModelFormat
 from pytest_invariance.loaders.models.class_order import positions
 from pytest_invariance.loaders.models.devices import chosen_device
@@ -31,7 +30,7 @@ class FunctionModel(Model):
 
 def adopt(thing: Any, spec: ModelSpec) -> Model:
     """A torch module, an estimator or a function, as a model."""
-    if "torch" in sys.modules and isinstance(thing, torch.nn.Module):
+    if is_module(thing):
         names = getattr(getattr(thing, "config", None), "id2label", None)  # a Hugging Face model's
         if spec.classes and isinstance(names, dict) and len(names) == len(spec.classes):
             positions(spec.classes, [str(names[index]) for index in sorted(names, key=int)], may_reorder=False)
@@ -43,6 +42,12 @@ def adopt(thing: Any, spec: ModelSpec) -> Model:
     if hasattr(thing, "predict") or hasattr(thing, "transform"):
         return EstimatorModel(thing, spec)
     raise InvarianceError(f"it gives a {type(thing).__name__}, not a torch module, an estimator or a function.")
+
+
+def device_of(thing: Any) -> str:
+    """Where a model that is already in memory keeps its weights."""
+    weights = next(thing.parameters(), None) if hasattr(thing, "parameters") else None
+    return str(getattr(weights, "device", "cpu")).removesuffix(":0")
 
 
 class Predict(ModelFormat):

@@ -103,6 +103,12 @@ class ModelSpec(Schema):
         return bool(self.preprocess or self.preprocess_each)
 
     @property
+    def brings_more_than_weights(self) -> bool:
+        """A Hugging Face name or folder also supplies the tokenizer, the output and the classes."""
+        alone = self.checkpoint if not (self.factory or self.load) else None
+        return bool(self.huggingface or (alone and alone.path.is_dir()))
+
+    @property
     def name(self) -> str:
         """What errors and reports call the model."""
         return str(self.checkpoint or self.huggingface or self.load or self.predict)

@@ -35,7 +35,8 @@ def measure_text(measure: Measure) -> str:
     if measure.target is not None:
         name = f"distance of {name} from {number(measure.target, measure.percent, 6)}"
     limit = "" if measure.limit is None else f", limit {number(measure.limit, measure.percent, 6)}"
-    return f"{name}{' on the worst slice' * measure.worst_slice} ({measure.better} is better{limit})"
+    where = " on the worst slice" if measure.worst_slice else ""
+    return f"{name}{where} ({measure.better} is better{limit})"
 
 
 def spread_text(spread: Spread | None, percent: bool = False) -> str:
@@ -47,7 +48,7 @@ def spread_text(spread: Spread | None, percent: bool = False) -> str:
 
 def contrast_text(cell: Cell, percent: bool) -> str:
     def signed(value: float) -> str:
-        return "+" * (value > 0) + number(value, percent)
+        return ("+" if value > 0 else "") + number(value, percent)
 
     contrast = cell.contrast
     if contrast is None:
@@ -64,4 +65,4 @@ def standing_text(cell: Cell) -> str:
 
 def seeds_text(arm: Arm) -> str:
     passing = sum(not run.failed for run in arm.runs)
-    return f"{plural(len(arm.runs), 'seed')}{', paired' * arm.paired}; every check passes on {passing}"
+    return f"{plural(len(arm.runs), 'seed')}{', paired' if arm.paired else ''}; every check passes on {passing}"

@@ -7,16 +7,15 @@ from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.html import results
 from pytest_invariance.report.html.page import render_page
 from pytest_invariance.report.html.rows import Media, row_view
-from pytest_invariance.results.report import Report, contract_of, name_of_check
+from pytest_invariance.results.report import Report
 
 
 def as_html(report: Report) -> str:
-    several = len({contract_of(check.id) for check in report.checks}) > 1
     return render_page(
         "report.html",
         report=report,
         checks=overview.worst_first(report.checks),
-        name_of=str if several else name_of_check,
+        name_of=overview.naming(report),
         overview=overview,
         results=results,
         remarks=remarks,

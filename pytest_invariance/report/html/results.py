@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pytest_invariance.errors import plural, shortened
 from pytest_invariance.report.figures import difference_of, limit_of, limit_text, number, value_text
 from pytest_invariance.report.html.charts import Chart, Dot, Gauge, Scale
-from pytest_invariance.report.overview import Mark, Tone, by_metric
+from pytest_invariance.report.overview import Mark, by_metric
 from pytest_invariance.results.report import contract_of
-from pytest_invariance.results.verdict import Result, Verdict
+from pytest_invariance.results.verdict import Result, Rule, Verdict
 
 _MOST_LABELS = 8
 
 
 def mark_of(result: Result) -> Mark:
-    tone: Tone = "bad" if result.breaks_check else "good" if result.status == "pass" else "warn"
-    return Mark(result.status.replace("_", " "), tone)
+    text = result.status.replace("_", " ")
+    if result.breaks_check:
+        return Mark(text, "bad")
+    return Mark(text, "good" if result.status == "pass" else "warn")
 
 
 def other_limits(result: Result) -> list[str]:
     """The limits and references that did not decide the result."""
-    rules = ("max", "min", "max_regression", "max_degradation")
     texts = [
         "also: " + limit_text(result.model_copy(update={"rule": rule}))
-        for rule in rules
+        for rule in get_args(Rule)
         if rule != result.rule and getattr(result, rule) is not None
     ]
     for name, difference in (("baseline", result.regression), ("untransformed", result.degradation)):

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from pytest_invariance.errors import shortened
+from pytest_invariance.errors import shared_start, shortened
 from pytest_invariance.report.figures import printable
 
 # A word keeps its spaces, or every space would match every other. Each Chinese or Japanese character is a word.
@@ -35,9 +35,9 @@ def piece(text: str, changed: bool = False) -> Piece:
 def word_diff(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
     a, b = (_WORD.findall(shortened(text, _LONGEST_TEXT)) for text in (old, new))
     runs = list(_runs(a, b))
-    return _pieces([Piece(was, changed) for changed, was, _ in runs]), _pieces(
-        [Piece(now, changed) for changed, _, now in runs]
-    )
+    before = [Piece(was, changed) for changed, was, _ in runs]
+    after = [Piece(now, changed) for changed, _, now in runs]
+    return _pieces(before), _pieces(after)
 
 
 def _pieces(parts: list[Piece]) -> list[Piece]:
@@ -52,13 +52,9 @@ def _runs(a: list[str], b: list[str]) -> Iterator[tuple[bool, str, str]]:
     matcher = SequenceMatcher(None, a, b, autojunk=sum(counts[word] for word in a) > _MOST_EQUAL_PAIRS)
     for _, i, j, k, m in matcher.get_opcodes():
         old, new = (_WORD_OR_SPACE.findall("".join(words)) for words in (a[i:j], b[k:m]))
-        start = _shared(old, new)
-        end = _shared(old[start:][::-1], new[start:][::-1])
+        start = shared_start(old, new)
+        end = shared_start(old[start:][::-1], new[start:][::-1])
         head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
         yield False, head, head
         yield True, "".join(old[start : len(old) - end]), "".join(new[start : len(new) - end])
         yield False, tail, tail
-
-
-def _shared(a: list[str], b: list[str]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +12,7 @@ from pytest_invariance.batch import Dataset
 from pytest_invariance.draws import globals_restored, seed_globals
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.fields import Count, FunctionName, Whole
-from pytest_invariance.lazy import Array, np, torch
+from pytest_invariance.lazy import Array, is_module, np, torch
 from pytest_invariance.parameters import Fixed, Param
 from pytest_invariance.transforms.model.base import ModelTransform, Variable
 
@@ -95,7 +94,7 @@ class Retrain(ModelTransform):
 
 def _same_weights(first: Any, second: Any) -> bool:
     """Only a torch module shows its weights."""
-    if "torch" not in sys.modules or not all(isinstance(each, torch.nn.Module) for each in (first, second)):
+    if not (is_module(first) and is_module(second)):
         return False
     ours, theirs = ([*each.parameters(), *each.buffers()] for each in (first, second))
     return 0 < len(ours) == len(theirs) and all(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -30,7 +30,7 @@ _KEPT_DONORS = 2**26
 
 
 class ValueTransform(Transform):
-    input_types = CELL_TYPES | {"text"}
+    input_types: ClassVar[frozenset[str] | None] = CELL_TYPES | {"text"}
 
     def columns_edited(self) -> list[str]:
         return self.columns_named()
@@ -45,7 +45,7 @@ class Permute(ValueTransform):
 
     name = "permute"
     main = "column"
-    input_types = None  # type: ignore[assignment]
+    input_types = None
 
     column: Names = Field(description="The column, or a list of columns that move together.")
     per: Names | None = Field(None, description="Columns whose groups the values stay within.")
@@ -171,8 +171,8 @@ class Missing(ValueTransform):
         return self.column
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
-        cells = objects([self.fill] * len(batch))
-        return batch.with_columns({name: batch.data.inputs[name].gather([*cells], batch[name]) for name in self.column})
+        cells = [self.fill] * len(batch)
+        return batch.with_columns({name: batch.data.inputs[name].gather(cells, batch[name]) for name in self.column})
 
 
 class SwapColumns(ValueTransform):
@@ -180,7 +180,7 @@ class SwapColumns(ValueTransform):
 
     name = "swap_columns"
     main = "columns"
-    input_types = None  # type: ignore[assignment]
+    input_types = None
 
     columns: list[Name] | None = Field(None, min_length=2, max_length=2, description="The two, where there are more.")
 

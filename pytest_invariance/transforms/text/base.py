@@ -37,19 +37,12 @@ class TextTransform(ColumnTransform):
 
     def splices_of(self, values: Column, draws: Draws) -> list[list[Splice]]:
         """Each row's edits that change something, in order. A missing cell has none."""
-        return [
-            sorted(
-                (
-                    splice
-                    for splice in self.splices(text, draws, index)
-                    if text[splice.start : splice.end] != splice.new
-                ),
-                key=lambda splice: splice[:2],
-            )
-            if isinstance(text, str)
-            else []
-            for index, text in enumerate(values)
-        ]
+        rows = []
+        for index, text in enumerate(values):
+            splices = self.splices(text, draws, index) if isinstance(text, str) else ()
+            changing = (splice for splice in splices if text[splice.start : splice.end] != splice.new)
+            rows.append(sorted(changing, key=lambda splice: splice[:2]))
+        return rows
 
     def check(self, data: Dataset) -> None:
         name = self.target(data)

@@ -153,9 +153,8 @@ class Cells:
 
     def _as_numbers(self, mark: str) -> Column:
         other = (self._numbers[OTHER_MARK[mark]] & ~self._numbers[mark]).any()
-        self._require(
-            self._numbers[mark], "a number", f"The decimal mark is {mark!r} (data.csv.decimal). " * int(other)
-        )
+        advice = f"The decimal mark is {mark!r} (data.csv.decimal). " if other else ""
+        self._require(self._numbers[mark], "a number", advice)
         texts = respelled(self.texts[self._filled], mark)
         if all(map(WHOLE.fullmatch, texts)):
             return self._as_integers(texts)

@@ -33,10 +33,11 @@ def _ragged(layout: Layout, record: Record, *, first: bool) -> str:
         count, advice = record.extent, "Put a field that holds the delimiter, or a decimal comma, in quotes."
     else:
         count, advice = len(record.fields), "Give an empty cell its delimiter too, or remove the line if it is no row."
-    top = " If the table starts lower, set data.csv.skip_rows; if it is split wrongly, data.csv.delimiter." * first
+    if first:
+        advice += " If the table starts lower, set data.csv.skip_rows; if it is split wrongly, data.csv.delimiter."
     return (
         f"line {record.line} has {plural(count, 'field')}, and the table has {plural(width, 'column')} "
-        f"split at {layout.delimiter!r}. {advice}{top}"
+        f"split at {layout.delimiter!r}. {advice}"
     )
 
 

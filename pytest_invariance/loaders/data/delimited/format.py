@@ -86,7 +86,8 @@ def _distinct_names(header: Collection[str], usage: Usage) -> list[str]:
                 f"its header has two columns named {quoted(name)}. Rename one, or list the columns in data.csv.names "
                 "and pass over the header with data.csv.skip_rows."
             )
-        names.append(f"Unnamed: {index}" if not name else f"{name}.{seen[name]}" if seen[name] else name)
+        numbered = f"{name}.{seen[name]}" if seen[name] else name
+        names.append(numbered if name else f"Unnamed: {index}")
         seen[name] += 1
     return names
 

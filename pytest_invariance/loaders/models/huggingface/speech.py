@@ -9,7 +9,7 @@ from typing import Any
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import untensored
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.inputs.audio import full_scale
+from pytest_invariance.inputs.audio import full_scale, mixed_down
 from pytest_invariance.inputs.audio_files import resampled
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.models.base import Stated
@@ -40,8 +40,8 @@ class AudioTask(Task):
     def waveform(self, clip: Any) -> Array:
         """One channel of floats, at the model's own rate."""
         samples = np.asarray(untensored(clip))
-        mono = samples if samples.ndim == 1 else samples.mean(axis=int(np.argmin(samples.shape)))
-        return resampled((mono / full_scale(samples.dtype)).astype(np.float32), self._resampling(), 0)
+        mono = mixed_down(samples) / full_scale(samples.dtype)
+        return resampled(mono.astype(np.float32), self._resampling(), 0)
 
     def encode(self, inputs: Any) -> Any:
         return inputs if isinstance(inputs, Mapping | tuple) else self.features([self.waveform(row) for row in inputs])
