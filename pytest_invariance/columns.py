@@ -82,7 +82,8 @@ def differing(before: Column, after: Column) -> Array:
         return np.zeros(len(before), bool)
     if isinstance(before.dtype, pd.StringDtype) and before.dtype == after.dtype:  # with no Python string made
         gaps = before.isna(), after.isna()
-        return np.where(gaps[0] | gaps[1], gaps[0] != gaps[1], pd.array(before != after).to_numpy(bool, na_value=False))
+        texts_differ = pd.array(before != after).to_numpy(bool, na_value=False)
+        return np.asarray(np.where(gaps[0] | gaps[1], gaps[0] != gaps[1], texts_differ))
     before, after = _comparable(before), _comparable(after)
     if before.shape != after.shape or (before.dtype == object and not all(map(pd.api.types.is_scalar, before[:9]))):
         return np.array([not _same(old, new) for old, new in zip(before, after, strict=True)], bool)

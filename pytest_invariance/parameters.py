@@ -37,6 +37,10 @@ class Param(ABC, Generic[T]):
     @abstractmethod
     def as_written(self) -> Any: ...
 
+    def listed(self) -> tuple[Any, ...]:
+        """The values that the contract spells out. A range has none."""
+        return ()
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         (item,) = get_args(source)
@@ -64,6 +68,9 @@ class Fixed(Param[Any]):
     def as_written(self) -> Any:
         return self.value
 
+    def listed(self) -> tuple[Any, ...]:
+        return (self.value,)
+
 
 @dataclass(frozen=True)
 class OneOf(Param[Any]):
@@ -74,6 +81,9 @@ class OneOf(Param[Any]):
 
     def as_written(self) -> Any:
         return {"one_of": list(self.values)}
+
+    def listed(self) -> tuple[Any, ...]:
+        return self.values
 
 
 @dataclass(frozen=True)

@@ -79,5 +79,7 @@ def _dropout(model: torch.nn.Module) -> dict[str, Any]:
         elif isinstance(layer, torch.nn.RNNBase | torch.nn.MultiheadAttention):
             rates[name] = float(layer.dropout)
     active = {name: rate for name, rate in rates.items() if rate}
+    if not active:
+        return {}
     distinct = set(active.values())
-    return {"drop_probability": distinct.pop() if len(distinct) == 1 else active} if active else {}
+    return {"drop_probability": distinct.pop() if len(distinct) == 1 else active}

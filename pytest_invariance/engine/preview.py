@@ -6,7 +6,7 @@ from pytest_invariance.contract.contract import Check
 from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.examples import drawn_values, input_changes
 from pytest_invariance.engine.experiment import Plan
-from pytest_invariance.engine.run import described
+from pytest_invariance.engine.run import stated_fields
 from pytest_invariance.errors import InvarianceError, located
 from pytest_invariance.lazy import np
 from pytest_invariance.results.shown import ShownOutput
@@ -39,4 +39,4 @@ def preview(bench: Bench, check: Check, count: int) -> Verdict:
             raise InvarianceError(f"{plan.chain} changes none of the {len(rows):,} rows of {plan.data.name}.")
     examples.sort(key=lambda example: example.row)
     counts = {"rows": len(rows), "rows_read": read, "rows_changed": changed}
-    return Verdict.model_validate({**described(check), **counts, "status": "skipped", "examples": examples})
+    return Verdict.model_validate({**stated_fields(check), **counts, "status": "skipped", "examples": examples})

@@ -16,7 +16,7 @@ from pytest_invariance.results.verdict import Verdict
 from pytest_invariance.usercode import guarded
 
 
-def described(claim: Claim) -> dict[str, Any]:
+def stated_fields(claim: Claim) -> dict[str, Any]:
     """The fields of a verdict that the contract alone gives."""
     fields: dict[str, Any] = {"id": claim.name, "place": claim.place and str(claim.place)}
     if isinstance(claim, Control):
@@ -49,7 +49,7 @@ def run(bench: Bench, claim: Claim, *, debug: bool = False) -> Verdict:
             verdict = Verdict(id=claim.name, status="error", error=error.message if own_place else str(error))
         provenance = bench.provenance()
     return verdict.model_copy(
-        update={**described(claim), "provenance": provenance, "seconds": time.perf_counter() - start}
+        update={**stated_fields(claim), "provenance": provenance, "seconds": time.perf_counter() - start}
     )
 
 

@@ -24,9 +24,15 @@ def reduced(reduce: Callable[..., Any], values: Array) -> Array:
     NaN marks a step that entered with a delay. It is left out, and a row of nothing else gives NaN.
     """
     if values.dtype == object or np.isnan(values).any():
-        known = ((row[~np.isnan(row)], row.size) for row in map(np.asarray, values))
-        return np.array([reduce(row) if row.size else np.nan if size else 0 for row, size in known], float)
+        return np.array([_of_known(reduce, np.asarray(row)) for row in values], float)
     return np.asarray(reduce(values.reshape(len(values), -1), axis=1)) if values.size else np.zeros(len(values))
+
+
+def _of_known(reduce: Callable[..., Any], row: Array) -> Any:
+    if not row.size:
+        return 0
+    known = row[~np.isnan(row)]
+    return reduce(known) if known.size else np.nan
 
 
 def difference(observed: Array, expected: Array, what: str = "expected output") -> Array:

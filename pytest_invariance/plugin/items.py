@@ -85,13 +85,13 @@ class ClaimItem(pytest.Function):
         return self.path, place.line - 1 if place and place.file == self.path else 0, self.name
 
     def runtest(self) -> None:
-        from pytest_invariance.engine.run import described, run
+        from pytest_invariance.engine.run import run, stated_fields
 
         workshop = self.config.stash[_WORKSHOP]
         try:
             bench = workshop.bench_for(self)
         except InvarianceError as error:
-            verdict = Verdict(**described(self.claim), status="error", error=str(error))
+            verdict = Verdict(**stated_fields(self.claim), status="error", error=str(error))
         else:
             with workshop.progress.of(self.name):
                 verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace", False))

@@ -23,7 +23,7 @@ def paragraph(text: str, indent: str = "", style: Style = None) -> list[Line]:
 def width_of(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:

@@ -7,14 +7,12 @@ import textwrap
 from pytest_invariance.errors import shared_start, shortened
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.lines import Line, Style, aligned, width_of
-from pytest_invariance.results.counterexample import Counterexample
-from pytest_invariance.results.shown import InputChange, ShownOutput
-from pytest_invariance.results.verdict import Example
+from pytest_invariance.results.shown import InputChange, ShownOutput, ShownRow
 
 _LONGEST_OUTPUT = 400
 
 
-def row_lines(row: Example | Counterexample, width: int) -> list[Line]:
+def row_lines(row: ShownRow, width: int) -> list[Line]:
     if row.before is None:
         return []
     changed = [change for change in row.inputs if change.after is not None]

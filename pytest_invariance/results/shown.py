@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pytest_invariance.results.base import Record
 
 
@@ -37,3 +39,17 @@ class InputChange(Record):
     before: ShownInput
     after: ShownInput | None = None
     """None where the check left this input alone."""
+
+
+class ShownRow(Record):
+    """One row, before and after an edit. Under redaction it holds no inputs or outputs."""
+
+    row: int
+    parameters: dict[str, Any] = {}
+    """The values that were drawn, or found, for this row."""
+    inputs: list[InputChange] = []
+    before: ShownOutput | None = None
+    after: ShownOutput | None = None
+    """None in a check that varies nothing."""
+    expected: ShownOutput | None = None
+    change: float | None = None

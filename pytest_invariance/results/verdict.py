@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pytest_invariance.results.base import Record
 from pytest_invariance.results.counterexample import Counterexample
 from pytest_invariance.results.lineage import LineageReport
-from pytest_invariance.results.shown import InputChange, ShownOutput
+from pytest_invariance.results.shown import ShownOutput, ShownRow
 
 Status = Literal["pass", "fail", "error", "known_failure", "skipped"]
 ResultStatus = Literal["pass", "fail", "excused", "too_few", "undefined"]
@@ -63,20 +63,11 @@ def foremost(broken: Sequence[Result]) -> Result | None:
     return min(own, key=lambda result: (result.slice is not None, result.room or 0), default=None)
 
 
-class Example(Record):
-    row: int
+class Example(ShownRow):
     draw: int = 0
     label: str | None = None
     slice: str | None = None
-    parameters: dict[str, Any] = {}
-    """The values that were drawn for this row."""
-    inputs: list[InputChange] = []
-    before: ShownOutput | None = None
-    after: ShownOutput | None = None
-    """None in a check that varies nothing."""
-    expected: ShownOutput | None = None
     baseline: ShownOutput | None = None
-    change: float | None = None
 
 
 class Move(Record):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import zipfile
 import zlib
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
+from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
 from pytest_invariance.files import existing
+from pytest_invariance.loaders.models.base import Model, ModelFormat
 from pytest_invariance.loaders.models.spec import ModelSpec
 
 FileKind = Literal["torch", "torchscript", "export", "safetensors", "onnx", "skops", "pickle", "folder"]
@@ -70,6 +73,22 @@ def opened(spec: ModelSpec) -> Iterator[Path]:
         if path.is_file():
             require_whole(path)
         yield path
+
+
+class WholeModelFormat(ModelFormat):
+    """A file that holds a model with all that it needs to run."""
+
+    kinds: ClassVar[tuple[FileKind, ...]]
+
+    @abstractmethod
+    def read(self, path: Path, spec: ModelSpec) -> Model: ...
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return stands_alone(spec, *self.kinds)
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        with opened(spec) as path:
+            return self.read(path, spec)
 
 
 def require_whole(path: Path) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_invariance.batch import Dataset
 from pytest_invariance.columns import objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, listed, plural, quoted, shortened
 from pytest_invariance.lazy import Array, extra, np, pd
-from pytest_invariance.loaders.models.archives import opened, stands_alone
-from pytest_invariance.loaders.models.base import Model, ModelFormat, Stated
+from pytest_invariance.loaders.models.archives import WholeModelFormat
+from pytest_invariance.loaders.models.base import Model, Stated
 from pytest_invariance.loaders.models.devices import chosen_device
 from pytest_invariance.loaders.models.nested import in_sized_batches
 from pytest_invariance.loaders.models.spec import ModelSpec
@@ -145,14 +144,11 @@ def _class_labels(path: Path) -> list[Any]:
     return next(filter(None, reversed(lists)), [])
 
 
-class Onnx(ModelFormat):
+class Onnx(WholeModelFormat):
     """An ONNX graph, run by ONNX Runtime."""
 
     name = "onnx"
+    kinds = ("onnx",)
 
-    def accepts(self, spec: ModelSpec) -> bool:
-        return stands_alone(spec, "onnx")
-
-    def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        with opened(spec) as path:
-            return OnnxModel(path, spec)
+    def read(self, path: Path, spec: ModelSpec) -> Model:
+        return OnnxModel(path, spec)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, listed, unknown
 from pytest_invariance.lazy import torch
-from pytest_invariance.loaders.models.archives import kind_of, opened, require_trust, stands_alone
-from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.archives import WholeModelFormat, kind_of, require_trust
+from pytest_invariance.loaders.models.base import Model
 from pytest_invariance.loaders.models.devices import chosen_device
 from pytest_invariance.loaders.models.nested import in_sized_batches
 from pytest_invariance.loaders.models.objects import adopt
@@ -57,50 +57,41 @@ def _batch_sizes(program: torch.export.ExportedProgram) -> tuple[int, int | None
     return max(int(allowed.lower), 1), int(allowed.upper) if allowed.upper < 2**31 else None
 
 
-class Exported(ModelFormat):
+class Exported(WholeModelFormat):
     """A `.pt2` file from `torch.export.save`."""
 
     name = "torch.export"
+    kinds = ("export",)
 
-    def accepts(self, spec: ModelSpec) -> bool:
-        return stands_alone(spec, "export")
-
-    def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        with opened(spec) as path:
-            require_trust(spec, "a torch.export file holds pickles", _USE_FACTORY)
-            with unpickling(), path.open("rb") as file:
-                program = torch.export.load(file)
-            return ExportedModel(program, spec)
+    def read(self, path: Path, spec: ModelSpec) -> Model:
+        require_trust(spec, "a torch.export file holds pickles", _USE_FACTORY)
+        with unpickling(), path.open("rb") as file:
+            program = torch.export.load(file)
+        return ExportedModel(program, spec)
 
 
-class TorchScript(ModelFormat):
+class TorchScript(WholeModelFormat):
     """A file from `torch.jit.save`."""
 
     name = "torchscript"
+    kinds = ("torchscript",)
 
-    def accepts(self, spec: ModelSpec) -> bool:
-        return stands_alone(spec, "torchscript")
-
-    def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        with opened(spec) as path:
-            require_trust(spec, "a TorchScript file is a program", _USE_FACTORY)
-            with unpickling():
-                module = torch.jit.load(path, map_location=chosen_device(spec.device))  # type: ignore[no-untyped-call]
-            return TorchModel(module, spec)
+    def read(self, path: Path, spec: ModelSpec) -> Model:
+        require_trust(spec, "a TorchScript file is a program", _USE_FACTORY)
+        with unpickling():
+            module = torch.jit.load(path, map_location=chosen_device(spec.device))  # type: ignore[no-untyped-call]
+        return TorchModel(module, spec)
 
 
-class PickledModule(ModelFormat):
+class PickledModule(WholeModelFormat):
     """A whole module from `torch.save(model)`."""
 
     name = "pickled module"
+    kinds = ("torch", "safetensors")
 
-    def accepts(self, spec: ModelSpec) -> bool:
-        return stands_alone(spec, "torch", "safetensors")
-
-    def load(self, spec: ModelSpec, data: Dataset) -> Model:
-        with opened(spec) as path:
-            saved = read_torch(path, spec) if kind_of(path) == "torch" else {}
-            return adopt(_module_in(saved, spec.weights) if isinstance(saved, Mapping) else saved, spec)
+    def read(self, path: Path, spec: ModelSpec) -> Model:
+        saved = read_torch(path, spec) if kind_of(path) == "torch" else {}
+        return adopt(_module_in(saved, spec.weights) if isinstance(saved, Mapping) else saved, spec)
 
 
 def _module_in(saved: Mapping[Any, Any], where: str | None) -> torch.nn.Module:

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from pytest_invariance.report.html.charts import Chart, Scale
 from pytest_invariance.report.html.word_diff import Piece, piece, word_diff
-from pytest_invariance.results.counterexample import Counterexample
-from pytest_invariance.results.shown import InputChange, ShownInput, ShownOutput
-from pytest_invariance.results.verdict import Example
+from pytest_invariance.results.shown import InputChange, ShownInput, ShownOutput, ShownRow
 
 # Never SVG, which is a document and may hold links.
 _MEDIA = re.compile(r"data:(image/(png|jpeg|webp|gif)|audio/(wav|x-wav|flac|ogg|mpeg));base64,[A-Za-z0-9+/]+={0,2}")
@@ -61,7 +59,7 @@ class Media:
         return None
 
 
-def row_view(row: Example | Counterexample) -> RowView:
+def row_view(row: ShownRow) -> RowView:
     inputs = row.inputs[:_MOST_INPUTS]
     named = len(inputs) > 1 or any(change.type == "table" for change in inputs)
     context, old, new = [], [], []
@@ -77,7 +75,7 @@ def row_view(row: Example | Counterexample) -> RowView:
     return RowView(context, charts, list(_sides(row, old, new)))
 
 
-def _sides(row: Example | Counterexample, old: list[InputView], new: list[InputView]) -> Iterator[Side]:
+def _sides(row: ShownRow, old: list[InputView], new: list[InputView]) -> Iterator[Side]:
     if row.before is None:
         return
     was, now = [piece(row.before.text)], [piece(row.after.text)] if row.after else []

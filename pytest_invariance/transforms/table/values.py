@@ -23,7 +23,7 @@ from pytest_invariance.inputs.cells import (
     retyped,
 )
 from pytest_invariance.lazy import Array, np, pd
-from pytest_invariance.parameters import Fixed, OneOf, Param
+from pytest_invariance.parameters import Param
 from pytest_invariance.transforms.base import Transform
 
 _KEPT_DONORS = 2**26
@@ -145,9 +145,8 @@ class Set(ValueTransform):
     def check(self, data: Dataset) -> None:
         super().check(data)
         for name, value in self.values.items():
-            choices = value.values if isinstance(value, OneOf) else [value.value] if isinstance(value, Fixed) else []
             with about(f"{data.name}: set cannot edit the column {name}"):
-                refuse_misspelling(data.cells(name), [as_cell(choice, data.cells(name)) for choice in choices])
+                refuse_misspelling(data.cells(name), [as_cell(choice, data.cells(name)) for choice in value.listed()])
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
         columns = {}

@@ -15,7 +15,7 @@ from pytest_invariance.draws import Draws
 from pytest_invariance.errors import InvarianceError, listed, quoted
 from pytest_invariance.fields import Name, Words
 from pytest_invariance.motion.text import Splice
-from pytest_invariance.parameters import Fixed, OneOf, Param
+from pytest_invariance.parameters import Fixed, Param
 from pytest_invariance.transforms.text.base import TextTransform, pick
 
 _SLOT = re.compile(r"\{(\w*)\}")
@@ -98,7 +98,7 @@ class Format(TextTransform):
     def check(self, data: Dataset) -> None:
         super().check(data)
         target = self.target(data)
-        templates = self.template.values if isinstance(self.template, OneOf) else [self.template.as_written()]
+        templates = self.template.listed()
         for slot in {slot for template in templates for slot in _SLOT.findall(template)} - {target, "text"}:
             if slot in data.columns:
                 raise InvarianceError(

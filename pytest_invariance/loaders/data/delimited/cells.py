@@ -174,8 +174,11 @@ class Cells:
             return self.as_text()
         numbers = objects(map(int, texts))
         low, high = min(numbers), max(numbers)
-        dtype = "Int64" if low >= -(2**63) and high < 2**63 else "UInt64" if low >= 0 and high < 2**64 else None
-        if dtype is None:
+        if low >= -(2**63) and high < 2**63:
+            dtype = "Int64"
+        elif low >= 0 and high < 2**64:
+            dtype = "UInt64"
+        else:
             return self.as_text()
         if not self._has_gaps:
             return self._spread(numbers.astype(dtype.lower()), 0)

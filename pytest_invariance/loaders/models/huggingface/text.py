@@ -105,5 +105,7 @@ class CausalWriter(Seq2SeqWriter):
                 raise InvarianceError("its answers would leave no room for a prompt. Lower `generate.max_new_tokens`.")
 
     def prompt_length(self, encoded: Any) -> int:
-        ids = encoded["input_ids"] if isinstance(encoded, Mapping) else encoded if is_tensor(encoded) else encoded[0]
+        if is_tensor(encoded):
+            return int(encoded.shape[1])
+        ids = encoded["input_ids"] if isinstance(encoded, Mapping) else encoded[0]
         return int(torch.as_tensor(ids).shape[1])
