@@ -193,6 +193,8 @@ class _CheckReader:
 
 
 def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | File:
+    if isinstance(path := section.document["baseline"], str):
+        raise ContractError(f"write `baseline: {{checkpoint: {path}}}`, or `{{recorded: {path}}}`.", place_of(path))
     keys, place = section("baseline"), place_of(section.document, "baseline")
     if "recorded" in keys:
         return validated(Recorded, keys, "baseline", place).recorded

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pytest_invariance.document import Keys, place_of, written
@@ -31,9 +31,7 @@ class Written(NamedTuple):
         return validated(self.kind, self.parameters, self.kind.name, self.place)
 
 
-def _name_and_body(
-    value: Any, what: str, valid: Mapping[str, Any], place: Place | None
-) -> tuple[str, Any, Place | None]:
+def _name_and_body(value: Any, what: str, place: Place | None) -> tuple[str, Any, Place | None]:
     if isinstance(value, dict) and len(value) > 1:
         raise ContractError(
             f"one {what} has one name, and this has {listed(value, written)}. Put parameters under the name, as in "
@@ -43,8 +41,6 @@ def _name_and_body(
     name, body = next(iter(value.items())) if isinstance(value, dict) and value else (value, None)
     if not isinstance(name, str):
         raise ContractError(f"{shortened(written(value))} is no {what}. Write `name` or {{name: parameters}}.", place)
-    if name not in valid:
-        raise ContractError(unknown(what, name, sorted(valid)), place_of(name) or place)
     return name, body, place_of(name) or place
 
 
@@ -53,32 +49,44 @@ def written_transforms(value: Any, data: DataSpec, registry: Registry, place: Pl
     if not 0 < len(items) <= MOST_STEPS:
         raise ContractError(f"a chain has from 1 to {MOST_STEPS} transforms, and this has {len(items)}.", place)
     for index, item in enumerate(items):
-        name, body, here = _name_and_body(item, "transform", registry.transforms, place_of(items, index) or place)
-        kind = _for_input(registry.transforms[name], body, data, here)
+        name, body, here = _name_and_body(item, "transform", place_of(items, index) or place)
+        if name not in registry.transforms:
+            raise ContractError(unknown("transform", name, _suited(registry, data)), here)
+        kind = _for_input(registry, name, body, data, here)
         steps.append(Written(kind, kind.spelled_out(body, here), here))
     return steps
 
 
-def _for_input(namesakes: list[type[Transform]], body: Any, data: DataSpec, place: Place | None) -> type[Transform]:
+def _fitting(namesakes: list[type[Transform]], types: set[str]) -> list[type[Transform]]:
+    return [kind for kind in namesakes if kind.input_types is None or kind.input_types & types]
+
+
+def _suited(registry: Registry, data: DataSpec) -> list[str]:
+    return sorted(name for name, namesakes in registry.transforms.items() if _fitting(namesakes, data.input_types()))
+
+
+def _for_input(registry: Registry, name: str, body: Any, data: DataSpec, place: Place | None) -> type[Transform]:
     """The one of a name's classes that acts on this contract's type of input."""
     column = next(iter(as_list(body.get("column") if isinstance(body, dict) else body)), None)
     types = data.input_types(column if isinstance(column, str) else None)
-    fitting = [kind for kind in namesakes if kind.input_types is None or kind.input_types & types]
-    name = namesakes[0].name
+    namesakes = registry.transforms[name]
+    fitting = _fitting(namesakes, types)
     if len(fitting) > 1:
         raise ContractError(f"{name} needs `column`, to say which input: {listed(data.inputs or [])}.", place)
     if not fitting:
         accepted = sorted({type_ for kind in namesakes for type_ in kind.input_types or []} - {"number", "category"})
         raise ContractError(
             f"{name} acts on {' or '.join(accepted)} input, and this input is {' or '.join(sorted(types))}. "
-            "Choose another transform, or declare the input in data.input and data.type.",
+            f"Declare the input in data.input and data.type, or choose from: {', '.join(_suited(registry, data))}",
             place,
         )
     return fitting[0]
 
 
 def written_expectation(value: Any, registry: Registry, place: Place | None) -> Written:
-    name, body, here = _name_and_body(value, "expectation", registry.expectations, place)
+    name, body, here = _name_and_body(value, "expectation", place)
+    if name not in registry.expectations:
+        raise ContractError(unknown("expectation", name, sorted(registry.expectations)), here)
     kind: type[Expectation] = registry.expectations[name]
     return Written(kind, kind.spelled_out(body, here), here)
 

@@ -11,7 +11,9 @@ from pytest_invariance.engine.judge import REFERENCES, sample_of
 from pytest_invariance.engine.ledger import Ledger, combined, is_counted
 from pytest_invariance.engine.weak_slices import weak_slices
 from pytest_invariance.errors import is_redacting
+from pytest_invariance.expectations.base import Same
 from pytest_invariance.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Rate
 from pytest_invariance.results.verdict import Move, Result, RowShift
 
 _MOST_EXAMPLES = 25
@@ -25,10 +27,11 @@ def explained(experiment: Experiment, ledger: Ledger, broken: Result) -> tuple[d
     blame = _blame_of(experiment, entries, broken)
     worst = _worst_entries(entries, blame, metric.over_draws)
     rows, row_blame = combined(entries["row"], blame, "max")
-    judged = ~np.isnan(row_blame)
+    judged, same = ~np.isnan(row_blame), isinstance(experiment.check.expectation, Same)
     fields: dict[str, Any] = {
         "rows_at_fault": len(worst),
         "moves": _moves_of(experiment, entries, broken),
+        "moves_from": "label" if "labels" in metric.needs else None if same else "expected",
         "weak_slices": weak_slices(experiment.plan.data, rows[judged], row_blame[judged] > 1e-12),
     }
     if diagram := metric.reliability(sample_of(*entries.by_row(metric), None)):
@@ -61,6 +64,8 @@ def _blame_of(experiment: Experiment, ledger: Ledger, result: Result) -> Array:
     if result.rule in REFERENCES:
         theirs = ledger.scores(metric, REFERENCES[result.rule][0])
         blame = metric.blame(scores.astype(theirs.dtype)) - metric.blame(theirs)
+        if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would be broken or mended
+            blame = np.where(np.abs(blame) > getattr(result, str(result.rule)), blame, 0)
     else:
         sign = 1 if result.rule == "max" else -1
         blame = metric.excess(scores, getattr(result, str(result.rule)), sign)

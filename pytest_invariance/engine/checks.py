@@ -36,8 +36,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
     reasons = reasons_to_fail(sweep, moved=sweep.moved or found.moved)
     if reasons and tested and not len(worst):
         worst = ledger.take(np.arange(min(len(ledger), _UNMOVED_EXAMPLES)))
-    if tested and len(ledger):
-        record_scores(experiment, ledger)
+    recorded = record_scores(experiment, ledger, results) if tested and len(ledger) else []
     examples = examples_of(experiment, worst, baseline, broken.slice if broken else None) if len(worst) else []
     return Verdict(
         id=check.name,
@@ -48,7 +47,7 @@ def run_check(experiment: Experiment, *, tested: bool = True) -> Verdict:
         rows_changed=distinct_count(ledger["row"]) if plan.chain.edits_rows and len(ledger) else None,
         results=results,
         reasons=reasons,
-        notes=[*notes_on(sweep), *found.notes],
+        notes=[*notes_on(sweep), *found.notes, *recorded],
         examples=examples,
         counterexample=found.counterexample,
         reliability=_reliability(experiment, ledger),

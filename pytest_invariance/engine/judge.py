@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.engine.experiment import Experiment
 from pytest_invariance.engine.ledger import Ledger, Source, is_counted
+from pytest_invariance.errors import is_redacting, plural
 from pytest_invariance.lazy import Array
 from pytest_invariance.metrics.base import Metric, Rate, Sample
 from pytest_invariance.metrics.bounds import Bounds
@@ -129,6 +130,8 @@ class _Case:
         percent = metric.unit in ("share", "ratio")
         fields: dict[str, Any] = {limit.rule: limit.value for limit in limits}
         fields |= {"metric": metric.name, "slice": self.slice, "rows": sample.row_count, "complete": self.complete}
+        if not is_redacting() or metric.kind.options.classes:
+            fields["judged_class"] = metric.judged_class
         if value is None:
             why = "it needs rows of more than one class" if len(sample.rows) else "no row could be judged"
             return Result(**fields, value=None, status="undefined", rule=limits[0].rule, note=why, percent=percent)
@@ -146,6 +149,8 @@ class _Case:
                 ruling = self._against_limit(limit, value, sample, bounds)
             rulings.append(ruling)
         worst = max(rulings, key=lambda ruling: (_SEVERITY.index(ruling.status), -(ruling.room or 0)))
+        if others := [each.rule for each in rulings if each.status == "fail" and each is not worst]:
+            worst = worst._replace(note=f"also past its {others[0]} of {fields[others[0]]:g}")
         count = float(sample.scores.sum()) if isinstance(metric, Rate) else None
         fields |= {**bounds(ALPHA)._asdict(), **worst._asdict()}
         return Result(**fields, value=value, percent=percent, count=count, extras=metric.extras(sample))
@@ -164,7 +169,8 @@ class _Case:
             return ruling._replace(status="fail", note=f"not proven: its bound is past the limit. {way_out}")
         if isinstance(self.metric, Rate) and sign > 0 and 0 < sample.row_count * limit.value < 1 - 1e-9:
             needed = math.ceil(1 / limit.value - 1e-9)
-            return ruling._replace(status="too_few", note=f"too few rows for this limit: use {needed:,}, or write 0")
+            note = f"too few rows for this limit, which takes {plural(needed, 'row')}. Add rows, or set the limit to 0"
+            return ruling._replace(status="too_few", note=note)
         if unsure and bounds(ALPHA)[far] is not None and limit.value not in self.metric.span:
             return ruling._replace(note="its bound is past the limit")
         return ruling

@@ -18,17 +18,29 @@ from pytest_invariance.errors import InvarianceError, listed, shown_path
 from pytest_invariance.fields import File
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
+from pytest_invariance.results.verdict import Result
 from pytest_invariance.transforms.chain import Edit
 
 _FINGERPRINTED_ROWS = 32
 
 
-def record_scores(experiment: Experiment, ledger: Ledger) -> None:
-    """Leaves the check's record on the bench, if the run asks for one."""
+def record_scores(experiment: Experiment, ledger: Ledger, results: list[Result]) -> list[str]:
+    """Leaves the check's record on the bench, if the run asks for one, and says what that accepts."""
     bench, check = experiment.plan.bench, experiment.check
     file = bench.contract.baseline
-    if bench.settings.record and isinstance(file, File) and check.compared_metrics:
-        bench.records[_record_key(bench.contract.path, file.path, check.name)] = _record_of(experiment, ledger)
+    if not (bench.settings.record and isinstance(file, File) and check.compared_metrics):
+        return []
+    key, path = _record_key(bench.contract.path, file.path, check.name), file.path
+    whole = {
+        each.metric: each.value for each in results if each.slice is None and each.metric in check.compared_metrics
+    }
+    values = {name: value and float(f"{value:.4g}") for name, value in whole.items()}
+    bench.records[key] = _record_of(experiment, ledger).model_copy(update={"values": values})
+    earlier = bench.once(("records", file), lambda: read_records(path)).get(key)
+    was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
+    return [
+        f"Recorded as the baseline: {', '.join(f'{name} {value}' + was.get(name, '') for name, value in values.items())}."
+    ]
 
 
 def _record_key(contract: Path, record: Path, check: str) -> str:
@@ -41,6 +53,7 @@ def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> Bas
     record = records.get(_record_key(plan.bench.contract.path, path, plan.check.name))
     if record is None or not set(names) <= record.scores.keys():
         lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
+        lack += f". It holds {listed(records, most=4)}" if records and record is None else ""
         raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
     if stale := [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]:
         raise InvarianceError(

@@ -16,7 +16,9 @@ from pytest_invariance.metrics.base import Mean
 
 ERROR = 1e-6
 FEWEST_ROWS = 2_000
-"""A check or a slice of this many rows, or fewer, is read whole."""
+"""A check of this many rows, or fewer, is read whole."""
+_FEWEST_ALLOWED_FAULTS = 20
+"""Even a flawless slice needs about 18 / limit rows, so a smaller one is not worth a bet."""
 _STAKES = [0.9 * 2.0**-j for j in range(10)]
 
 
@@ -96,7 +98,7 @@ class Stopper:
         self._open: dict[tuple[int, int], list[Wealth]] = {}
         for index, partition in enumerate(self.partitions):
             for code, positions in partition.split(self.order):
-                if len(positions) > FEWEST_ROWS:
+                if index == 0 or len(positions) * min(bet.limit for bet in self.bets) >= _FEWEST_ALLOWED_FAULTS:
                     self._open[index, code] = [Wealth(len(positions), bet.limit, self.error) for bet in self.bets]
         self._waiting = np.arange(len(self.order))
         self._last = self._waiting[:0]

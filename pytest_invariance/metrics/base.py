@@ -111,11 +111,22 @@ class Metric(ABC):
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         lower, upper = jackknife(lambda keep: self.reduce(sample.scores[keep]), sample.units, alpha)
-        if self.unit != "share" or lower is None or upper is None:
+        if self.unit != "share":
             return Bounds(lower, upper)
-        # A few flawless rows show no spread, so a share is never held surer than a rate of that size.
-        rate = clopper_pearson(self.reduce(sample.scores) * sample.unit_count, sample.unit_count, alpha)
+        # Flawless rows show no spread, so a share is never held surer than a rate of the rows that it is a share of.
+        count = min(self.support(sample.scores) * sample.row_count / len(sample.scores), sample.unit_count)
+        rate = clopper_pearson(self.reduce(sample.scores) * count, count, alpha)
+        if lower is None or upper is None:
+            return rate
         return Bounds(max(min(lower, rate.lower or 0), 0), min(max(upper, rate.upper or 0), 1))
+
+    def support(self, scores: Array) -> float:
+        """How many of these entries a share rests on: for a recall, only those of its class."""
+        return len(scores)
+
+    @property
+    def judged_class(self) -> str | None:
+        return None
 
     def worse_by(self, value: float, reference: float) -> float:
         if self.better == "zero":

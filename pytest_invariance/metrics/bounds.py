@@ -20,7 +20,7 @@ def z_score(alpha: float) -> float:
     return float(-special.ndtri(alpha))
 
 
-def clopper_pearson(total: float, count: int, alpha: float) -> Bounds:
+def clopper_pearson(total: float, count: float, alpha: float) -> Bounds:
     """`total` may be fractional: it is a sum of scores from 0 to 1."""
     total = min(max(total, 0), count)
     lower = special.betaincinv(total, count - total + 1, alpha) if total > 1e-12 else 0

@@ -32,6 +32,16 @@ class PerClass(Metric):
         binary = len(self.kind.classes) == 2 and not self.kind.multilabel
         return 1 if self.options.focus is None and binary else self.options.focus
 
+    @property
+    def judged_class(self) -> str | None:
+        return None if self.focus is None else self.kind.classes[self.focus]
+
+
+def _support_of_mean(counts: Array) -> float:
+    """The mean of several classes' shares is as sure as one share of this many rows."""
+    counts = counts[counts > 0]
+    return float(len(counts) ** 2 / (1 / counts).sum()) if len(counts) else 0
+
 
 class FromCounts(PerClass):
     """A ratio of right decisions. Scores are a row's decision and its label, side by side."""
@@ -63,6 +73,11 @@ class FromCounts(PerClass):
             return float(right[self.focus] / whole[self.focus])
         present = (decided + labelled > 0) | self.kind.multilabel
         return float((right / np.maximum(whole, 1e-9))[present].mean())
+
+    def support(self, scores: Array) -> float:
+        _, decided, labelled = self._counts(scores)
+        whole = self.decided_weight * decided + (1 - self.decided_weight) * labelled
+        return _support_of_mean(whole if self.focus is None else whole[[self.focus]])
 
     def blame(self, scores: Array) -> Array:
         decided, labelled = np.hsplit(scores, 2)
@@ -136,6 +151,10 @@ class Auc(FromProbabilities):
     better = "higher"
     unit = "share"
     span = (0, 1)
+
+    def support(self, scores: Array) -> float:
+        positives = self.split(scores)[1].sum(axis=0)
+        return _support_of_mean(np.minimum(positives, len(scores) - positives))
 
     def of_class(self, probabilities: Array, truth: Array) -> float:
         positives, negatives = probabilities[truth], probabilities[~truth]

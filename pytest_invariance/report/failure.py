@@ -60,7 +60,7 @@ def _results(verdict: Verdict) -> list[Line]:
                 notes.setdefault(result.note, "*" * (len(notes) + 1)) if result.note and result.status != "pass" else ""
             )
             mark, style = _mark(result)
-            name = result.metric if result.slice is None else f"  {result.slice}"
+            name = result.title if result.slice is None else f"  {result.slice}"
             cells = [mark + star, name, value_text(result), limit_text(result), evidence_text(result)]
             shown.append((cells, style))
         if len(slices) > _MOST_SLICES:
@@ -86,6 +86,8 @@ def _control_checks(verdict: Verdict) -> Iterator[Line]:
 def _pattern(verdict: Verdict) -> Iterator[Line]:
     """What the rows at fault have in common."""
     parts = [f"{move.source} -> {move.target}  {move.rows:,}" for move in verdict.moves[:_MOST_MOVES]]
+    if parts and verdict.moves_from:
+        parts[0] = f"{verdict.moves_from} -> decided:   {parts[0]}"
     if verdict.newly_wrong is not None and parts:
         parts.append(f"right before, wrong after  {verdict.newly_wrong:,}")
     if parts:

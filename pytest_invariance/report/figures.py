@@ -51,12 +51,12 @@ def value_text(result: Result) -> str:
 
 def limit_text(result: Result) -> str:
     limit = number(limit_of(result), result.percent, 6)
-    words = {"min": "at least {}", "max_regression": "may lose {}", "max_degradation": "may lose {}"}
+    words = {"min": "at least {}", "max_regression": "may worsen by {}", "max_degradation": "may worsen by {}"}
     return words.get(result.rule or "", "limit {}").format(limit)
 
 
 def room_text(result: Result) -> str:
-    if result.room is None or result.status in ("too_few", "undefined"):
+    if result.room is None or (result.status != "pass" and result.room >= 0):
         return ""
     if abs(result.room) < 1e-12:
         return "at the limit"
@@ -127,4 +127,4 @@ def headline(verdict: Verdict) -> str:
         return printable(f"{first} {cause}".strip())
     where = f" on {result.slice}" if result.slice else ""
     note = f": {result.note}" if result.note and (result.room or 0) >= 0 else ""
-    return printable(f"{result.metric} {value_text(result)}{where}, {limit_text(result)}{note}")
+    return printable(f"{result.title} {value_text(result)}{where}, {limit_text(result)}{note}")

@@ -80,7 +80,7 @@ def _row(name: str, verdict: Verdict) -> str:
     mark, result = STATUSES[verdict.status], figures.tightest(verdict)
     cells = ["", "", "", "" if verdict.status == "pass" else _cell(figures.headline(verdict))]
     if result and not (verdict.reasons or verdict.error):
-        metric = " on ".join(map(_cell, filter(None, [result.metric, result.slice])))
+        metric = " on ".join(map(_cell, filter(None, [result.title, result.slice])))
         cells = [metric, figures.value_text(result), figures.limit_text(result), figures.evidence_text(result)]
     elif verdict.control_checks and verdict.status == "pass":
         cells[-1] = f"caught by {_cell(listed(check.id for check in verdict.control_checks))}"

@@ -52,6 +52,6 @@ def _rows(verdict: Verdict, width: int) -> Iterator[tuple[list[str], Style]]:
             verdict.status == "known_failure" and verdict.known_failure,
         ]
         tail = "; ".join(part for part in remarks_ if isinstance(part, str) and part)
-        yield [mark, name, result.metric, value_text(result), limit_text(result), tail], style
+        yield [mark, name, result.title, value_text(result), limit_text(result), tail], style
     if verdict.status == "pass":
         yield from ((["", f"  {note}"], "light") for note in [*remarks(verdict), *unjudged(verdict)])

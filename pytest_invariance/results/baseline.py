@@ -27,6 +27,8 @@ class CheckRecord(Record):
     fingerprint: dict[str, str]
     """Hashes of all that the scores depend on, but for the model."""
     checkpoint: str | None = None
+    values: dict[str, float | None] = {}
+    """Each metric on the whole set, for whoever reviews the file. Nothing is compared with these."""
     scores: dict[str, Packed]
     """By metric: an entry for each row that the check covers and each draw, NaN where it did not count."""
 

@@ -27,6 +27,8 @@ class Result(Record):
     """One metric on one slice, against every limit that the check sets for it."""
 
     metric: str
+    judged_class: str | None = None
+    """For a metric of one class, such as a recall."""
     slice: str | None = None
     rows: int
     value: float | None
@@ -51,6 +53,10 @@ class Result(Record):
     """For a rate, the sum of the rows' scores."""
     extras: dict[str, float] = {}
     note: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.metric if self.judged_class is None else f"{self.metric}[{self.judged_class}]"
 
     @property
     def breaks_check(self) -> bool:
@@ -148,6 +154,8 @@ class Verdict(Record):
     error: str | None = None
     notes: list[str] = []
     moves: list[Move] = []
+    moves_from: str | None = None
+    """Either "label" or "expected", where the moves do not start from the clean decision."""
     newly_wrong: int | None = None
     """Rows that were right before the transform and wrong after it."""
     examples: list[Example] = []

@@ -17,7 +17,7 @@ from pytest_invariance.errors import InvarianceError, about, listed, located, na
 from pytest_invariance.fields import FunctionName, Name, Plain
 from pytest_invariance.inputs.base import Input
 from pytest_invariance.lazy import np, pd
-from pytest_invariance.parameters import Param
+from pytest_invariance.parameters import Param, Range
 from pytest_invariance.transforms.base import Transform
 from pytest_invariance.usercode import Function, guarded
 
@@ -108,6 +108,9 @@ class Call(RowTransform):
         require_signature(self.function, "input", [*self.parameters(), *self.told])
 
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
+        drawn = self.parameters()[parameter]
+        if isinstance(drawn, Range) and max(abs(drawn.low), abs(drawn.high)) <= 1:
+            return False  # from 0 to 1 is a strength, and its two ends alone would test little
         declared = inspect.signature(self.function.load()).parameters.get(parameter)
         return not (declared and (declared.annotation in (float, "float") or isinstance(declared.default, float)))
 

@@ -148,7 +148,7 @@ def test_a_record_accepts_the_same_model_and_blocks_a_worse_one(repo):
     assert [verdict.status for verdict in record(repo)] == ["pass", "pass"]
     content = (repo.path / "m.baseline.json").read_bytes()
     assert [verdict.status for verdict in repo.run().values()] == ["pass", "pass"]
-    record(repo)
+    assert "accuracy 0.96 (it was 0.96)" in record(repo)[1].notes[-1]
     assert (repo.path / "m.baseline.json").read_bytes() == content
     assert b"private" not in content
     repo.model("d.new * d.old")

@@ -106,7 +106,7 @@ def test_too_few_rows_fail_the_whole_set_and_are_listed_on_a_slice(repo):
     )
     few, sliced = repo.run().values()
     assert (few.status, few.results[0].status, few.caught) == ("fail", "too_few", False)
-    assert "use 200" in printed(few)
+    assert "takes 200 rows" in printed(few)
     assert (sliced.status, [each.status for each in sliced.results]) == ("pass", ["pass", "too_few", "too_few"])
 
 

@@ -66,6 +66,15 @@ def test_permute_keeps_to_the_checks_rows(repo):
     )
 
 
+@pytest.mark.parametrize("metric", ["recall", "precision", "f1", "auc"])
+def test_a_rare_class_proves_only_as_much_as_its_own_rows(repo, metric):
+    repo.table(x=np.arange(1000) < 40, y=np.arange(1000) < 40)
+    repo.model("d.x * 1.0")
+    verdict = repo.verdict(f"min: {{{metric}: 98%}}, evidence: proven", NAMED, LABELLED)
+    assert (verdict.status, verdict.results[0].lower) == ("fail", approx(0.05 ** (1 / 40)))
+    assert f"{metric}[high]" in printed(verdict)
+
+
 def test_proven_needs_the_bound_within_the_limit(repo):
     fragile(repo, [0] * 100)
     verdicts = [

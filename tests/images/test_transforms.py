@@ -189,3 +189,10 @@ def test_a_patch_pastes_a_translucent_picture(edited, repo, photo):
 def test_refusals(edited, transform, channels, words):
     with pytest.raises(InvarianceError, match=words):
         edited(transform, np.ones((1, 9, 9, channels), np.uint8))
+
+
+def test_the_edge_can_enter_the_frame_instead_of_black(repo):
+    np.savez("data.npz", x=np.linspace(200, 250, 3 * 64).astype("uint8").reshape(1, 3, 8, 8))
+    repo.model("d.min((1, 2, 3)) * 1.0")
+    checks = [f"nuisance: {{rotate: {{degrees: 20, fill: {fill}}}}}, max: {{max_change: 5}}" for fill in ("edge", 0)]
+    assert [repo.verdict(check, data="path: data.npz, type: image").status for check in checks] == ["pass", "fail"]

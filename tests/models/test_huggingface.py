@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase, *(f"##{c}" for c in "abcdef")]
 TEXTS = ["a b c", "d", "ab  c de f", "", "g h", "A B C"]
 TEXT = "path: data.csv, input: text, type: text"
-APPEND = "nuisance: {append: ' z'}, max: {max_change: 1}"
+APPEND = "nuisance: {append: ' z'}, max: {max_change: 0.99}"
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 SENTIMENT = {"id2label": {0: "NEG", 1: "POS"}}
 
@@ -77,7 +77,7 @@ def test_a_classifier_states_its_output_and_classes(repo, keys, capfd):
 def test_two_texts_are_a_pair_and_one_output_is_a_number(repo):
     module = bert(num_labels=1)
     before, after = (plain(module, texts, TEXTS[::-1]).logits for texts in (TEXTS, [f"{text} z" for text in TEXTS]))
-    check = "nuisance: {append: {text: ' z', column: text}}, max: {max_change: 1}"
+    check = "nuisance: {append: {text: ' z', column: text}}, max: {max_change: 0.99}"
     verdict = repo.verdict(check, "checkpoint: m", "path: data.csv, inputs: {text: text, other: text}")
     assert value(verdict, "max_change") == pytest.approx((after - before).abs().max().item(), abs=1e-5)
     assert_error(repo.verdict("min: {rows: 1}", "checkpoint: m", "path: data.csv"), "data.input", "text (table)")
@@ -129,7 +129,7 @@ def test_preprocess_may_clean_the_text_or_tokenise_it(repo):
 
 def test_a_copy_can_be_cast(repo):
     bert(**SENTIMENT)
-    verdict = repo.verdict("nuisance: {cast: bfloat16}, max: {max_change: 1}", "checkpoint: m", TEXT)
+    verdict = repo.verdict("nuisance: {cast: bfloat16}, max: {max_change: 0.99}", "checkpoint: m", TEXT)
     assert 1e-5 < value(verdict, "max_change") < 0.1
 
 

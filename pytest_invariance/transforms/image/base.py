@@ -133,6 +133,8 @@ def fill_colours(fills: Array, like: torch.Tensor, layout: PixelLayout) -> torch
 
 
 def _colour(fill: Any, channels: int, layout: PixelLayout) -> Array:
+    if isinstance(fill, str) and fill == "edge":
+        return np.full(channels, np.nan)  # no colour: the sampled pixel stays
     named = {"black": layout.low, "white": layout.high, 0: np.clip(0, layout.low, layout.high)}
     colour, shown = np.array(as_list(named.get(fill, fill)), float), written(np.asarray(fill).tolist())
     if len(colour) not in (1, channels):

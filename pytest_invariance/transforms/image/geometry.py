@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, WrapValidator
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.draws import Draws
@@ -17,6 +17,8 @@ from pytest_invariance.motion.frame import Motion, affine
 from pytest_invariance.parameters import Fixed, Param
 from pytest_invariance.transforms.image.base import FILL_VALUES, Fill, ImageTransform, each_image, fill_colours
 
+Entering = Annotated[Fill, WrapValidator(lambda value, colour: "edge" if value == "edge" else colour(value))]
+_ENTERING = f"What enters the frame: `edge` for the nearest pixel, {FILL_VALUES}"
 Pixels = Annotated[Number, Field(ge=-1e6, le=1e6)]
 
 
@@ -60,6 +62,7 @@ def _sampled(pixels: torch.Tensor, sources: Array, fill: torch.Tensor, *, exact:
         for by_x, by_y, start in to_grid[:, :2].transpose(1, 2, 0)
     )
     inside = torch.maximum(across.abs(), down.abs()) <= 1
+    inside = inside | fill.isnan()
     # Clamping repeats the edge, as `padding_mode="border"` would if MPS had it.
     ends = [across.clamp_(1 / width - 1, 1 - 1 / width), down.clamp_(1 / height - 1, 1 - 1 / height)]
     grid, mode = torch.stack(ends, dim=-1)[:, 0], "nearest" if exact else "bilinear"
@@ -101,7 +104,7 @@ class Rotate(Warp):
     main = "degrees"
 
     degrees: Param[Number] = Field(description="Anticlockwise.")
-    fill: Param[Fill] = Field(Fixed(0), description=f"What enters the frame: {FILL_VALUES}")
+    fill: Param[Entering] = Field(Fixed(0), description=_ENTERING)
 
     def matrices(self, draws: Draws, width: Any, height: Any) -> Array:
         angle = np.radians(draws["degrees"].astype(float) % 360)
@@ -117,7 +120,7 @@ class Translate(Warp):
 
     x: Param[Pixels] = Field(Fixed(0), description="Pixels to the right.")
     y: Param[Pixels] = Field(Fixed(0), description="Pixels down.")
-    fill: Param[Fill] = Field(Fixed(0), description=f"What enters the frame: {FILL_VALUES}")
+    fill: Param[Entering] = Field(Fixed(0), description=_ENTERING)
 
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
         return parameter != "fill" or super().takes_whole(parameter, data)
@@ -134,7 +137,7 @@ class Zoom(Warp):
     neutral = {"factor": 1}
 
     factor: Param[Annotated[Number, Field(ge=0.01, le=100)]] = Field(description="Above 1 comes closer.")
-    fill: Param[Fill] = Field(Fixed(0), description=f"What enters the frame: {FILL_VALUES}")
+    fill: Param[Entering] = Field(Fixed(0), description=_ENTERING)
 
     def matrices(self, draws: Draws, width: Any, height: Any) -> Array:
         return _about_centre(affine(xx=draws["factor"], yy=draws["factor"]), width, height)
