@@ -69,7 +69,7 @@ def _of_a_table(data: Dataset) -> Iterator[Nuisance]:
     measured = [name for name in numeric if len(distinct(data.column(name))) > min(_MOST_SLICES, len(data) // 2)]
     if columns := [name for name in measured if not is_whole(data.column(name))] or measured:
         step = {"multiply": {"column": columns[:12], "by": {"min": 0.99, "max": 1.01}}}
-        yield Nuisance("survives-measurement-error", "These are known to 1% at best.", step)
+        yield Nuisance("survives-measurement-error", "No measurement is exact to 1%.", step)
 
 
 def steadiness(kind: OutputKind, outputs: Array, rows: int) -> dict[str, Any]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import shlex
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pytest_invariance.cli.project import Project
 from pytest_invariance.cli.starter import claims
-from pytest_invariance.cli.starter.source import output_keys
+from pytest_invariance.cli.starter.source import output_keys, require_arguments
 from pytest_invariance.contract.contract import Contract
 from pytest_invariance.contract.reader import contract_from
 from pytest_invariance.document import written
@@ -22,8 +23,10 @@ from pytest_invariance.engine.settings import Settings
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.inputs.cells import distinct
 from pytest_invariance.lazy import np
+from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.raw import rows_of
-from pytest_invariance.report.figures import value_text
+from pytest_invariance.report.figures import printable, value_text
 from pytest_invariance.results.verdict import Verdict
 
 SAMPLED_ROWS = 200
@@ -31,7 +34,7 @@ _ANY_CHECK = {"min": {"rows": 1}}
 _PREFACE = (
     "Run this with `pytest`. It is a draft. An invariance is a claim about the world, and only its owner can confirm "
     "it: read each check, delete those that are not true of your task, and set the limits that matter to you. "
-    "`invariance preview {file}` shows what each does to your rows, and `invariance list` what else there is."
+    "`invariance list` shows what else there is, and this what each check does to your rows:"
 )
 _SLICES = (
     "Limits hold on each slice too. Small slices are noisy, so `evidence` says how sure a failure must be. "
@@ -42,27 +45,47 @@ _SIGNAL = """\
   # A constant model passes every nuisance. Add an edit that ought to move the output:
   # responds:
   #   signal: {}
-  #   expect: rises
+  #   expect: {}
   #   max: {{wrong_way_rate: 1%}}"""
+_CONTROL = """\
+# A model that always gives the same answer must fail, or the limit is too loose to mean anything.
+controls:
+  constant: {fails: [accurate]}
+"""
+_REMARKS = {
+    "label": "the column of right answers: confirm it",
+    "inputs": "the columns that the model reads: confirm them and their order",
+    "output": "proposed from a few rows: confirm it",
+    "classes": "proposed from a few rows: confirm it and its order",
+}
+_TO_TENSOR = "0..1, with no resizing or normalisation: confirm that training used none"
 
 
 def _comment(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+    return textwrap.wrap(
+        text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ", break_on_hyphens=False
+    )
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}
+    return {key: value for key, value in keys.items() if value not in (None, "")}
 
 
 class Draft:
     def __init__(self, file: Path, project: Project, model: dict[str, Any], data: dict[str, Any]) -> None:
         self.file, self.project = file.absolute(), project
         self.model, self.data = _given(model), _given(data)
-        self.guessed: set[str] = set()
-        self.left_out: list[str] = []
-        if "output" not in self.model:
-            self._propose_output()
-        self.bench = self._bench(self.model)
+        self.proposed: dict[str, Any] = {}
+        self.left_out: dict[str, str] = {}
+        self._needs_output = "output" not in self.model and bool(self.model.keys() & {"factory", "predict", "load"})
+        self.bench = self._bench(self.model | ({"output": "values"} if self._needs_output else {}))
+
+    def load(self) -> Model:
+        spec = self.bench.tested
+        with self.bench.open():
+            if spec.factory:
+                require_arguments(spec.factory, spec.args)
+            return self.bench.model(spec)
 
     def _contract(self, model: dict[str, Any], check: dict[str, Any], name: str = "draft") -> Contract:
         model, data = (
@@ -76,12 +99,11 @@ class Draft:
         return Bench(self._contract(model, _ANY_CHECK), self.project.registry, Settings(root=self.project.root))
 
     def _propose_output(self) -> None:
-        needs_one = self.model.keys() & {"factory", "predict"}
-        bench = self._bench(self.model | ({"output": "values"} if needs_one else {}))
+        bench, model = self.bench, self.load()
+        if "output" in self.model or (model.stated.output and not self._needs_output):
+            return
         with bench.open():
-            model, data = bench.model(bench.tested), bench.data
-            if model.stated.output and not needs_one:
-                return
+            data = bench.data
             rows = np.unique(np.linspace(0, len(data) - 1, 32).astype(int))
             with about(bench.tested.name):
                 outputs = rows_of(model.predict(data.batch(rows, model.device)), len(rows))
@@ -89,8 +111,9 @@ class Draft:
             proposed = _given(
                 output_keys(outputs, distinct(labels) if labels is not None and labels.ndim == 1 else None)
             )
-        self.model |= proposed
-        self.guessed = set(proposed)
+        self.proposed = {key: value for key, value in proposed.items() if key not in self.model}
+        self.model |= self.proposed
+        self.bench = self._bench(self.model)
 
     def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
         try:
@@ -99,7 +122,7 @@ class Draft:
             plan.rows = np.sort(np.random.default_rng(0).permutation(plan.rows)[:SAMPLED_ROWS])
             return run_check(Experiment(plan, self.bench.subject(self.bench.tested, read)), tested=False)
         except InvarianceError as error:
-            self.left_out.append(f"{name}: {error.message.splitlines()[0]}")
+            self.left_out[name] = error.message.splitlines()[0]
             return None
 
     def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
@@ -118,7 +141,10 @@ class Draft:
             rule, metric = outcome
             if verdict := self._tried("accurate", {rule: {metric: 0.5}}):
                 (result,) = verdict.results
-                note = f"{metric} was {value_text(result)} on {result.rows} rows. Set the limit that you need."
+                note = (
+                    f"{metric} was {value_text(result)} on {result.rows} rows, and the limit leaves room for the "
+                    "sample's noise. Set the one that you need."
+                )
                 yield "accurate", _comment(note, "  "), {rule: {metric: claims.just_beyond(result)}}
                 if "probabilities" in kind.traits and "classes" in kind.traits and len(data) >= 500:
                     yield "calibrated", [], {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
@@ -126,37 +152,38 @@ class Draft:
     def _moves(self, check: dict[str, Any]) -> bool:
         return self._contract(self.model, check).checks[0].chain.steps[0].moves != "nothing"
 
-    def text(self) -> str:
+    def text(self, guessed: Collection[str]) -> str:
+        """`guessed` are the keys of `data` that its owner has to confirm."""
+        self._propose_output()
         with self.bench.open():
             checks, data = list(self._checks()), self.bench.data
             slices = claims.slice_columns(data)
             kind = self.bench.subject(self.bench.tested, self.bench.contract.checks[0]).kind
+        omissions = [f"Left out {name}: {why}" for name, why in self.left_out.items()]
         if not checks:
             raise InvarianceError(
-                "\n  ".join(["no check could be drafted. Name the right answers with --label.", *self.left_out])
+                "\n".join(["no check could be drafted. Name the right answers with --label.", *omissions])
             )
-        lines = [*_comment(_PREFACE.format(file=self.file.name)), "", *self._section("model", self.model)]
-        lines += self._section("data", self.data)
+        lines = [*_comment(_PREFACE), f"#   invariance preview {shlex.quote(self.file.name)}", ""]
+        lines += self._section("model", self.model, self.proposed) + self._section("data", self.data, guessed)
         if slices:
             lines += [*_comment(_SLICES), f"slices: {written(slices)}", "evidence: significant", ""]
         lines.append("checks:")
         for name, comment, keys in checks:
             lines += [*comment, f"  {name}:", *(f"    {key}: {_value(value)}" for key, value in keys.items()), ""]
+        for omission in omissions:
+            lines += [*_comment(printable(omission), "  "), ""]
         if "level" in kind.traits:
-            edit = {"table": "{add: {column: NAME, by: 1}}", "text": '{append: " Wonderful!"}'}
-            lines += [_SIGNAL.format(edit.get(next(iter(data.inputs.values())).name, "{call: edits:strengthen}")), ""]
+            lines += [_signal(next(iter(data.inputs.values())).name, kind), ""]
+        if any(name == "accurate" for name, *_ in checks):
+            lines.append(_CONTROL)
         return "\n".join(lines)
 
-    def _section(self, title: str, keys: dict[str, Any]) -> list[str]:
-        remarks = {"label": "the column of right answers: confirm it"} if title == "data" else {}
-        remarks |= dict.fromkeys(self.guessed, "proposed from a few rows: confirm it")
-        if "classes" in self.guessed:
-            remarks["classes"] += " and its order"
+    def _section(self, title: str, keys: dict[str, Any], guessed: Collection[str]) -> list[str]:
         lines = [f"{title}:"]
         for key, value in keys.items():
-            lines.append(
-                f"  {key}: {_value(self._from_the_contract(value))}" + (f"  # {remarks[key]}" if key in remarks else "")
-            )
+            remark = _TO_TENSOR if value == "to_tensor" else key in guessed and _REMARKS.get(key)
+            lines.append(f"  {key}: {_value(self._from_the_contract(value))}" + (f"  # {remark}" if remark else ""))
         return [*lines, ""]
 
     def _from_the_contract(self, value: Any) -> Any:
@@ -167,6 +194,12 @@ class Draft:
         with suppress(ValueError):  # another drive
             file = os.path.relpath(file, self.file.parent)
         return Path(file).as_posix() + colon + name
+
+
+def _signal(input_type: str, kind: OutputKind) -> str:
+    edits = {"table": "{add: {column: NAME, by: 1}}", "text": '{append: " Wonderful!"}'}
+    expect = "{rises: CLASS}" if "probabilities" in kind.traits else "rises"
+    return _SIGNAL.format(edits.get(input_type, "{call: edits:strengthen}"), expect)
 
 
 def _value(value: Any) -> str:

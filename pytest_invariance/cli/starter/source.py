@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,17 +14,18 @@ from pytest_invariance.fields import name_of
 from pytest_invariance.files import why_absent
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.models.archives import kind_of
+from pytest_invariance.usercode import Function
 
 _MOST_CLASSES = 1000
 _MODEL_ENDINGS = r".*\.(pt|pth|pt2|ckpt|bin|th|tar|onnx|safetensors|skops|joblib|pkl)"
 
 
-def source_keys(model: str, factory: str | None, *, trust_pickle: bool) -> dict[str, Any]:
+def source_keys(model: str, given: dict[str, Any]) -> dict[str, Any]:
     path = Path(model)
     if path.exists():
-        if not factory and kind_of(path) in ("torch", "safetensors"):
-            factory = _sole_factory(path, required=not trust_pickle)
-        return {"factory": factory, "checkpoint": path, "trust_pickle": trust_pickle or None}
+        unbuilt = not given.keys() & {"factory", "load"} and kind_of(path) in ("torch", "safetensors")
+        factory = _sole_factory(path, required="trust_pickle" not in given) if unbuilt else given.get("factory")
+        return {"factory": factory, "checkpoint": path} if factory else {"checkpoint": path}
     if re.fullmatch(r"[\w./-]+:[\w.]+", model):
         return {"predict": model}
     if re.fullmatch(_MODEL_ENDINGS, model) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
@@ -42,8 +44,20 @@ def _sole_factory(checkpoint: Path, *, required: bool) -> str | None:
     options = listed(f"{shown_path(file)}:{name}" for file, name in found) or "such as model:Net"
     raise InvarianceError(
         f"{checkpoint} holds only weights. Name the class or function that builds the module with --factory "
-        f"({options}), and its arguments with --args '{{hidden: 32}}'."
+        f"({options}), and its arguments with --args hidden=32."
     )
+
+
+def require_arguments(factory: Function, args: dict[str, Any]) -> None:
+    with suppress(ValueError):  # compiled functions may have no signature
+        signature = inspect.signature(factory.load())
+        try:
+            signature.bind(**args)
+        except TypeError as error:
+            example = ", ".join(f"{name}=..." for name in signature.parameters)
+            raise InvarianceError(
+                f"{factory} takes {signature}: {error}. Give those that it was trained with: --args '{example}'."
+            ) from None
 
 
 def _module_classes(file: Path) -> list[str]:

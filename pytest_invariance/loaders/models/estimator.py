@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_invariance.columns import untensored
-from pytest_invariance.errors import InvarianceError, listed, quoted
+from pytest_invariance.errors import InvarianceError, listed, plural, quoted
 from pytest_invariance.fields import name_of
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.loaders.models.base import Model, Stated
@@ -27,6 +27,12 @@ class EstimatorModel(Model):
         unnamed = self._output == "labels" and not spec.classes and all(map(str.isdecimal, self._own_classes))
         self.state(Stated(own_output, None if unnamed else self._own_classes or None, multilabel))
 
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of the columns that it was fitted with."""
+        names = [str(name) for name in getattr(self.estimator, "feature_names_in_", [])]
+        return None if all(name.startswith("Column_") for name in names) else names  # LightGBM's names for no names
+
     def forward(self, prepared: Any) -> Any:
         if isinstance(prepared, Mapping) and hasattr(self.estimator, "feature_names_in_"):
             prepared = pd.DataFrame(prepared)  # such as a text and a number, for a ColumnTransformer
@@ -41,9 +47,8 @@ class EstimatorModel(Model):
 
     def _as_fitted(self, table: pd.DataFrame) -> Any:
         """Its own columns in its own order, or a bare matrix if that is what it was fitted on."""
-        names = getattr(self.estimator, "feature_names_in_", None)
-        if names is None or all(str(name).startswith("Column_") for name in names):  # LightGBM's names for no names
-            return table.to_numpy() if hasattr(self.estimator, "n_features_in_") else table
+        if (names := self.columns) is None:
+            return self._as_matrix(table) if hasattr(self.estimator, "n_features_in_") else table
         spelled = {str(name).casefold(): name for name in table.columns}
         found = [name if name in table.columns else spelled.get(name.casefold()) for name in names]
         if absent := [name for name, column in zip(names, found, strict=True) if column is None]:
@@ -51,7 +56,15 @@ class EstimatorModel(Model):
                 f"it was fitted with the column {listed(absent, quoted)}, and gets {listed(table.columns, quoted)}. "
                 "Add it to the data and to data.inputs, or make it in model.preprocess."
             )
-        return table[found].set_axis(list(names), axis=1)
+        return table[found].set_axis(names, axis=1)
+
+    def _as_matrix(self, table: pd.DataFrame) -> Array:
+        if (width := self.estimator.n_features_in_) != table.shape[1]:
+            raise InvarianceError(
+                f"it was fitted with {plural(width, 'column')}, and gets {table.shape[1]}: "
+                f"{listed(table.columns, quoted)}. List those that it reads, in its order, in data.inputs."
+            )
+        return np.asarray(table.to_numpy())
 
     def _scores(self, inputs: Any) -> Any:
         estimator = self.estimator

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from pytest_invariance.errors import listed
+from pytest_invariance.errors import InvarianceError, listed, unknown
 from pytest_invariance.lazy import extra
 from pytest_invariance.loaders.models.archives import WholeModelFormat, require_trust
 from pytest_invariance.loaders.models.base import Model
@@ -14,6 +16,26 @@ from pytest_invariance.loaders.models.torch_files import unpickling
 
 # skops withholds its trust from these because a forged tree can crash the process. They run no code.
 _TREES = ("sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor")
+
+
+def _unbundled(saved: Any, key: str | None) -> Any:
+    """A dict's one estimator. A second, such as a scaler, may be a step of the model, so it is never passed over."""
+    if not isinstance(saved, Mapping):
+        return saved
+    parts = {
+        str(name): part
+        for name, part in saved.items()
+        if callable(part) or hasattr(part, "predict") or hasattr(part, "transform")
+    }
+    if key and key not in parts:
+        raise InvarianceError(f"`weights`: {unknown('estimator', key, parts)}")
+    if key or len(parts) == 1:
+        return parts[key or next(iter(parts))]
+    choice = f" If one of {listed(parts)} is the whole model, name it in model.weights." if parts else ""
+    raise InvarianceError(
+        f"it holds a dict of {listed(saved)}, not one estimator. Build the model in a function, and name that in "
+        f"model.load.{choice}"
+    )
 
 
 class Skops(WholeModelFormat):
@@ -29,7 +51,7 @@ class Skops(WholeModelFormat):
             if doubtful := [name for name in held if name not in _TREES]:
                 require_trust(spec, f"it holds {listed(doubtful)}, which skops does not vouch for", "export to ONNX")
             estimator = skops.load(path, trusted=held)
-        return adopt(estimator, spec)
+        return adopt(_unbundled(estimator, spec.weights), spec)
 
 
 class Joblib(WholeModelFormat):
@@ -42,4 +64,4 @@ class Joblib(WholeModelFormat):
         require_trust(spec, "it is a pickle", "save it with skops, or export to ONNX")
         with unpickling():
             estimator = extra("joblib", "sklearn", "A joblib file").load(path)
-        return adopt(estimator, spec)
+        return adopt(_unbundled(estimator, spec.weights), spec)
