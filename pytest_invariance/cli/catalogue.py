@@ -13,7 +13,7 @@ from pytest_invariance.parameters import Param
 from pytest_invariance.registry import Registry
 from pytest_invariance.steps import Step
 
-_INPUT_ORDER = ["table", "text", "image", "audio", "series", "array"]
+INPUT_ORDER = ["table", "text", "image", "audio", "series", "array"]
 
 
 class Key(NamedTuple):
@@ -58,7 +58,7 @@ def _entry(extension: Any, remark: str = "") -> Entry:
 
 def _transforms(registry: Registry) -> Iterator[tuple[str, list[Entry]]]:
     groups: dict[tuple[int, ...], list[Entry]] = {}
-    known = [*_INPUT_ORDER, *sorted(registry.inputs.keys() - {*_INPUT_ORDER, "number", "category"})]
+    known = [*INPUT_ORDER, *sorted(registry.inputs.keys() - {*INPUT_ORDER, "number", "category"})]
     for name in sorted(registry.transforms):
         for transform in registry.transforms[name]:
             types = tuple(index for index, type_ in enumerate(known) if type_ in (transform.input_types or ()))
