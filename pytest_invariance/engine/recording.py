@@ -38,9 +38,8 @@ def record_scores(experiment: Experiment, ledger: Ledger, results: list[Result])
     bench.records[key] = _record_of(experiment, ledger).model_copy(update={"values": values})
     earlier = bench.once(("records", file), lambda: read_records(path)).get(key)
     was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
-    return [
-        f"Recorded as the baseline: {', '.join(f'{name} {value}' + was.get(name, '') for name, value in values.items())}."
-    ]
+    accepted = ", ".join(f"{name} {value}{was.get(name, '')}" for name, value in values.items())
+    return [f"Recorded as the baseline: {accepted}."]
 
 
 def _record_key(contract: Path, record: Path, check: str) -> str:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pytest_invariance.columns import python_value
 from pytest_invariance.draws import globals_restored, seed_globals
-from pytest_invariance.errors import InvarianceError, about, located, named_rows
+from pytest_invariance.errors import InvarianceError, about, listed, located, named_rows
 from pytest_invariance.expectations.base import Expectation
 from pytest_invariance.fields import FunctionName
 from pytest_invariance.lazy import Array
@@ -29,7 +29,11 @@ class CallExpectation(Expectation):
         function, returned = self.function.load(), []
         drawn_names = {name for drawn in edit.draws for name in drawn.parameters} if self.function.takes("**") else ()
         wanted = [name for name in _parameters(edit, 0) if name in drawn_names or self.function.takes(name)]
-        require_signature(self.function, "output", wanted)
+        try:
+            require_signature(self.function, "output", wanted)
+        except InvarianceError as error:
+            error.message += f" The transform offers: {listed(_parameters(edit, 0)) or 'none'}."
+            raise
         repeated = next((drawn for step, drawn, *_ in edit if isinstance(step, Call)), edit.draws[0])
         with globals_restored(), located(self.function.place):
             for index, output in enumerate(kind.export(clean)):

@@ -40,7 +40,7 @@ def test_expect_gets_each_value_of_a_name_that_steps_share(repo):
 
 
 def test_a_function_of_another_form_is_told_how_it_is_called(repo):
-    repo.write("edits.py", "def edit(x): return x + 1\ndef same(output, rng): return output")
+    repo.write("edits.py", "def edit(x): return x + 1\ndef same(output, rng, amount): return output")
     assert_error(repo.verdict(CHECK), "edits:edit cannot be called with (input, rng)")
     verdict = repo.verdict("nuisance: {add: 1}, expect: {call: 'edits:same'}, max: {max_change: 0}")
-    assert_error(verdict, "edits:same cannot be called with (output, rng, by)")
+    assert_error(verdict, "edits:same cannot be called with (output, rng)", "amount", "offers: by")
