@@ -27,7 +27,7 @@ _NUISANCES: dict[str, dict[str, tuple[str, Any]]] = {
     "image": {
         "ignores-exposure": ("Lighting varies.", {"brightness": {"factor": {"min": 0.8, "max": 1.2}}}),
         "survives-jpeg": ("Pictures get saved again on their way.", {"jpeg": {"quality": 75}}),
-        "survives-a-tilt": ("No camera is level.", {"rotate": {"degrees": {"min": -5, "max": 5}}}),
+        "survives-a-tilt": ("No camera is level.", {"rotate": {"degrees": {"min": -5, "max": 5}, "fill": "edge"}}),
     },
     "audio": {
         "ignores-volume": ("Microphones differ in gain.", {"gain": {"db": {"min": -6, "max": 6}}}),
