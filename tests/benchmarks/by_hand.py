@@ -1,6 +1,7 @@
 """The floor: each workload as plain code that does nothing but what it must."""
 
 import sys
+import timeit
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,16 @@ def resnet():
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     net, crops = resnet().eval().to(device), torch.from_numpy(np.load("crops.npz")["x"])
-    timed(torch.no_grad()(lambda: sum(len(net(batch.to(device)).logits.cpu()) for batch in crops.split(16))))
+
+    @torch.no_grad()
+    def forward(images, size):
+        return sum(len(net(batch.to(device)).logits.cpu()) for batch in images.split(size))
+
+    # At its fastest batch size, once it is warm.
+    size = min(
+        (4, 8, 16, 32), key=lambda size: min(timeit.repeat(lambda: forward(crops[:32], size), number=1, repeat=2))
+    )
+    timed(lambda: forward(crops, size))
 
 
 if __name__ == "__main__":
