@@ -5,23 +5,42 @@ from __future__ import annotations
 import gc
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from pytest_invariance.errors import InvarianceError
 
-__all__ = ["Array", "extra", "imported_quickly", "is_module", "is_tensor", "np", "pd", "special", "torch"]
+__all__ = [
+    "Array",
+    "collector_paused",
+    "extra",
+    "imported_quickly",
+    "is_module",
+    "is_tensor",
+    "np",
+    "pd",
+    "special",
+    "torch",
+]
 
 
-def imported_quickly(name: str) -> ModuleType:
-    """A large library makes a million objects and no garbage, and the collector would scan them again and again."""
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Imports make a million objects and no garbage, and the collector would scan them again and again."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return importlib.import_module(name)
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+def imported_quickly(name: str) -> ModuleType:
+    with collector_paused():
+        return importlib.import_module(name)
 
 
 class _Deferred:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pytest_invariance.expectations.base import Expectation
 from pytest_invariance.inputs.base import Input
+from pytest_invariance.lazy import collector_paused
 from pytest_invariance.loaders.data.base import DataFormat
 from pytest_invariance.loaders.models.base import ModelFormat
 from pytest_invariance.metrics.base import Metric
@@ -86,6 +87,7 @@ def first_to_accept(formats: Mapping[str, type[F]], spec: Any) -> F:
     return next(format_ for format_ in made if format_.accepts(spec))
 
 
+@collector_paused()
 def register_built_ins(registry: Registry) -> None:
     """Every class that has a `name` of its own in the built-in packages, so that a new one needs only its file."""
     for package_name in _BUILT_IN_PACKAGES:

@@ -64,7 +64,7 @@ class Subject:
         self.model, self.kind, self.select, self.data, self.name = model, kind, select, data, name
         self.rounding = Rounding()
         inputs_rows = min(input_.batch_rows for input_ in data.inputs.values())
-        self.batch_rows = model.spec.batch_size or model.batch_rows or inputs_rows
+        self.batch_rows = model.spec.batch_size or model.batch_rows or model.batch_for_device(inputs_rows)
         self.chunk_rows = data.chunk_rows
         """The most rows to compare at once: fewer than the data allows, once outputs prove to be large."""
         self.on_batch: Callable[[int], None] | None = None

@@ -44,7 +44,7 @@ class ImageInput(Input):
             self._hold_arrays()
             largest, most_rows = max(row.size for row in self.column[: None if self._is_ragged else 1]), 8192
         self.chunk_rows = int(np.clip(_CHUNK_VALUES // largest, 2, most_rows))
-        self.batch_rows = min(int(np.clip(_BATCH_VALUES // largest, 16, 1024)), self.chunk_rows)
+        self.batch_rows = min(int(np.clip(_BATCH_VALUES // largest, 8, 1024)), self.chunk_rows)
         self.chunk_rows -= self.chunk_rows % self.batch_rows
 
     @property

@@ -57,7 +57,10 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not is_contract(file_path.name):
         return None
-    from pytest_invariance.plugin.items import ContractFile
+    from pytest_invariance.lazy import collector_paused
+
+    with collector_paused():
+        from pytest_invariance.plugin.items import ContractFile
 
     return ContractFile.from_parent(parent, path=file_path)
 

@@ -67,6 +67,10 @@ class Model(ABC):
     @abstractmethod
     def forward(self, prepared: Any) -> Any: ...
 
+    def batch_for_device(self, cpu_rows: int) -> int:
+        """A CPU is fastest on batches that stay in its cache, and a GPU on larger ones."""
+        return cpu_rows if self.device == "cpu" else 8 * cpu_rows
+
     def receive(self, batch: Batch) -> Any:
         """The batch as `preprocess` gets it."""
         return batch.presented()

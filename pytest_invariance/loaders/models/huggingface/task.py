@@ -13,7 +13,6 @@ from pytest_invariance.loaders.models.base import Model, Stated
 from pytest_invariance.loaders.models.huggingface.source import Source, quiet
 from pytest_invariance.loaders.models.torch_module import TorchModel
 
-_GPU_BATCH_FACTOR = 8
 _SHORT_ANSWER_TOKENS = 64
 _LIBRARY_MAX_LENGTH = 20
 
@@ -29,7 +28,7 @@ class Task(TorchModel):
     def __init__(self, source: Source, data: Dataset) -> None:
         super().__init__(source.module(self.auto_class, self.unused_layers), source.spec)
         self.digest = source.commit
-        self.batch_rows = self.cpu_batch_rows * (1 if self.device == "cpu" else _GPU_BATCH_FACTOR)
+        self.batch_rows = self.batch_for_device(self.cpu_batch_rows)
 
     @abstractmethod
     def encode(self, inputs: Any) -> Any:

@@ -17,7 +17,7 @@ _FAINTEST_BOX = 0.01  # `output: boxes` applies the real cut-off, and a lower on
 
 
 class ImageTask(Task):
-    cpu_batch_rows = 16
+    cpu_batch_rows = 8
 
     def __init__(self, source: Source, data: Dataset) -> None:
         super().__init__(source, data)
