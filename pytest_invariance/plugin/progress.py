@@ -22,10 +22,10 @@ def progress_text(name: str, done: float, total: int, rate: float) -> str:
 
 class Progress:
     def __init__(self, config: pytest.Config) -> None:
-        self._terminal = config.pluginmanager.get_plugin("terminalreporter")
+        terminal = config.pluginmanager.get_plugin("terminalreporter")
         self._capture = config.pluginmanager.get_plugin("capturemanager")
         logged = hasattr(config, "workerinput") or os.environ.get("CI") or os.environ.get("TERM") == "dumb"
-        self.visible = bool(self._terminal and self._terminal.isatty and not logged)
+        self.visible = bool(terminal and terminal.isatty and not logged)
         self._name = ""
         self._first: tuple[float, float] | None = None
         self._drawn_at = 0.0
@@ -49,6 +49,5 @@ class Progress:
             self._draw(progress_text(self._name, done, total, (done - done_then) / (now - start)))
 
     def _draw(self, text: str) -> None:
-        assert self._terminal
         with self._capture.global_and_fixture_disabled() if self._capture else nullcontext():
-            self._terminal.write_raw(_IN_PLACE.format(text), flush=True)
+            print(_IN_PLACE.format(text), end="", flush=True)

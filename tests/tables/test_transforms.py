@@ -100,13 +100,13 @@ def test_ranges_are_whole_only_where_the_column_and_both_ends_are(edit):
     assert set(edit("{add: {min: -1, max: 1}}", x=zeros)[0].x) == {-1, 0, 1}
     assert set(edit("{set: {x: {one_of: [4, 9]}}}", x=zeros)[0].x) == {4, 9}
     for transform, column in [("{add: {min: -1.0, max: 1}}", zeros), ("{add: {min: -1, max: 1}}", zeros + 0.0)]:
-        assert stats.kstest(edit(transform, x=column)[0].x, "uniform", (-1, 2)).pvalue > 0.01
+        assert stats.kstest(edit(transform, x=column)[0].x, stats.uniform(-1, 2).cdf).pvalue > 0.01
 
 
 def test_noise_is_gaussian_and_apart_for_each_column_and_step(edit):
     zeros = np.zeros(3000)
     frame, _ = edit("[{noise: {std: 2, column: [a, b]}}, {noise: {std: 2, column: b}}]", a=zeros, b=zeros)
-    assert stats.kstest(frame.a, "norm", (0, 2)).pvalue > 0.01
+    assert stats.kstest(frame.a, stats.norm(0, 2).cdf).pvalue > 0.01
     assert (frame.b.std(), frame.a.corr(frame.b)) == approx((8**0.5, 0), abs=0.1)
 
 
