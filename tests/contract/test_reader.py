@@ -74,6 +74,7 @@ def test_a_faulty_check_is_refused_at_its_line(repo, check, words):
     ("model", "data", "more", "line", "words"),
     [
         ("predict: model.predict, output: values", LABELLED, "", 1, "'model:predict'"),
+        ("predict: m:p, output: values, generate: {top_k: 1}", LABELLED, "", 1, "`generate` does nothing"),
         ("predict: m:p", LABELLED, "", 1, "never guessed"),
         ("predict: m:p, output: value", LABELLED, "", 1, "Did you mean 'values'?"),
         ("predict: m:p, load: m:l, output: values", LABELLED, "", 1, "exactly one source"),

@@ -255,6 +255,27 @@ def test_image_files_and_arrays_give_the_processors_answer(repo):
         torch.testing.assert_close(answers(repo, data=f"path: {file}, input: x, type: image"), expected)
 
 
+def test_an_images_embedding_is_its_pooled_features(repo):
+    processor = hf.ViTImageProcessorPil(size={"height": 8, "width": 8})
+    module = saved(hf.Dinov2Model, hf.Dinov2Config(image_size=8, patch_size=4, **SIZES), processor)
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 3, 8, 8), np.uint8)
+    np.savez("data.npz", x=pixels)
+    expected = module(**processor(list(pixels), return_tensors="pt")).pooler_output
+    torch.testing.assert_close(answers(repo, "output: embeddings", "path: data.npz, input: x, type: image"), expected)
+
+
+def test_a_sound_classifier_gives_its_logits(repo):
+    extractor = hf.Wav2Vec2FeatureExtractor(sampling_rate=16_000)
+    layers = {"conv_dim": [8], "conv_stride": [50], "conv_kernel": [50], "num_conv_pos_embedding_groups": 1}
+    module = saved(hf.Wav2Vec2ForSequenceClassification, hf.Wav2Vec2Config(**layers, **SIZES), extractor)
+    clip = np.random.default_rng(0).uniform(-0.3, 0.3, (1, 800)).astype("float32")
+    np.savez("data.npz", x=clip)
+    expected = module(**extractor(clip[0], sampling_rate=16_000, return_tensors="pt")).logits
+    torch.testing.assert_close(
+        answers(repo, data="path: data.npz, input: x, type: audio, sample_rate: 16000"), expected
+    )
+
+
 def test_speech_is_brought_to_the_models_rate(repo):
     repo.write("vocab.json", json.dumps({token: at for at, token in enumerate(["<pad>", "<unk>", "|", *"abcdef"])}))
     letters, extractor = hf.Wav2Vec2CTCTokenizer("vocab.json"), hf.Wav2Vec2FeatureExtractor(sampling_rate=16_000)

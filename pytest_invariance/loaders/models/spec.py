@@ -23,6 +23,7 @@ SOURCES = ("factory", "huggingface", "load", "predict")
 SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
 """What naming another source replaces."""
 _ONLY_WITH = {
+    "generate": ["huggingface", "checkpoint"],
     "args": ["factory", "load"],
     "revision": ["huggingface"],
     "weights": ["factory", "checkpoint"],
