@@ -235,3 +235,10 @@ def test_a_filter_orders_times_however_they_are_spelled(repo, noon):
     repo.model("d.x")
     verdict = repo.verdict("where: {seen: {max: '2024-01-05 13:00'}}, min: {rows: 1}")
     assert value(verdict, "rows") == 1
+
+
+def test_the_first_of_a_file_of_sentences_is_not_lost_as_its_header(repo):
+    repo.write("lines.txt", "The room was cold.\nWe would stay again.\n")
+    repo.model("[len(text) for text in d]")
+    assert "data.csv.names" in repo.verdict("min: {rows: 1}", data="path: lines.txt, type: text").error
+    assert repo.verdict("min: {rows: 1}", data="path: lines.txt, type: text, csv: {names: text}").rows == 2

@@ -13,6 +13,7 @@ from pytest_invariance.errors import InvarianceError, listed, unknown
 from pytest_invariance.fields import name_of
 from pytest_invariance.inputs.cells import distinct
 from pytest_invariance.lazy import np
+from pytest_invariance.loaders.data.assemble import reads_like_a_row
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.registry import Registry, first_to_accept
 
@@ -106,6 +107,8 @@ class Survey:
     def _single(self, name: str) -> dict[str, Any]:
         column = self.columns[name]
         type_ = self.given.get("type") or self.types[name] or ("array" if column.dtype.kind in "iuf" else "text")
+        if len(self.columns) == 1 and "input" not in self.given and reads_like_a_row(name):
+            return {"type": type_}  # naming it would vouch for it as a header
         return {"input": name, "type": type_} | _layout(column, type_)
 
 

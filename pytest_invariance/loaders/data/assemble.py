@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pytest_invariance.batch import Dataset, Layout
 from pytest_invariance.columns import Column
-from pytest_invariance.errors import InvarianceError, about, listed
+from pytest_invariance.errors import InvarianceError, about, cell, listed
 from pytest_invariance.inputs.base import Input, InputOptions
 from pytest_invariance.inputs.cells import CELL_TYPES
 from pytest_invariance.loaders.data.base import DataFormat, Table
@@ -66,12 +67,22 @@ def _one_value_a_row(column: Column) -> Column:
     return column[:, 0] if column.ndim > 1 else column
 
 
+def reads_like_a_row(header: str) -> bool:
+    """A sentence or a file's path, rather than a name of a word or two."""
+    return not re.fullmatch(r"[\w-]{1,30}( [\w-]{1,30})?", header)
+
+
 def _inputs(spec: DataSpec, table: Table, unlabelled: list[str]) -> tuple[Layout, dict[str, str]]:
     if spec.single_type:
         name = spec.input or table.input
         if name is None and len(unlabelled) != 1:
             raise InvarianceError(
                 f"say which column of {table.name} the model reads in data.input: {listed(unlabelled)}."
+            )
+        if name is None and len(table.columns) == 1 and reads_like_a_row(unlabelled[0]):
+            raise InvarianceError(
+                f"{table.name}: its first line, {cell(unlabelled[0])}, looks like a row, and would be lost as the "
+                "header. If the file has no header, give the column a name in data.csv.names; if it has, in data.input."
             )
         return "single", {name or unlabelled[0]: spec.single_type}
     if not (spec.inputs or unlabelled):
