@@ -36,6 +36,8 @@ def read_limits(check: dict[Any, Any], registry: Registry, place: Place | None) 
             first.place,
         )
     _refuse_crossed(limits)
+    if not check.keys() & {"nuisance", "signal"}:
+        _refuse_upside_down(limits)
     return (*limits, *_mirrored(limits))
 
 
@@ -63,6 +65,18 @@ def _value(rule: Rule, metric: type[Metric], value: Any) -> float:
 def _can_break(limit: Limit) -> bool:
     low, high = limit.metric.span
     return {"max": limit.value < high, "min": limit.value > low}.get(limit.rule, limit.value < high - low)
+
+
+def _refuse_upside_down(limits: list[Limit]) -> None:
+    """Under a transform a ceiling can be the claim, as in "without the signal it must fail". Alone it is a slip."""
+    with_min = {limit.metric for limit in limits if limit.rule == "min"}
+    for rule, metric, _, place in limits:
+        if rule == "max" and metric.better == "higher" and metric.unit == "share" and metric not in with_min:
+            raise ContractError(
+                f"a higher {metric.name} is better, so under `max` the worst model would pass. Write `min`. "
+                "If you do mean a ceiling, give it a `min` too, which may be 0.",
+                place,
+            )
 
 
 def _refuse_crossed(limits: list[Limit]) -> None:

@@ -31,6 +31,7 @@ LABELLED = "path: data.csv, label: y"
         (f"{ADD}, max: {{mean_change: 5}}", "Did you mean 5%?"),
         (f"{ADD}, max: {{max_change: 1}}", "could not fail"),
         (f"{ADD}, max: {{flip_rate: 0}}, known_failure: false", "remove the key"),
+        ("max: {accuracy: 90%, ece: 5%}", "Write `min`"),
         ("max: {class_bias: 10}", "Did you mean 10%?"),
         (f"{ADD}, max_degradation: {{class_bias: 1}}", "Did you mean 1%?"),
         ("max: {brier: 5, ece: 0.1}", "never above 2"),

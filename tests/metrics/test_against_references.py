@@ -39,7 +39,9 @@ def test_classification_and_calibration(repo, classes):
         "overconfidence": p.max(1).mean() - (guess == y).mean(),
     }
     limits = ", ".join(f"{name}: 0.5" for name in expected)
-    verdict = repo.verdict(f"bins: 7, max: {{{limits}}}", "predict: model:predict, output: logits", LABELLED)
+    verdict = repo.verdict(
+        f"bins: 7, max: {{{limits}}}, min: {{{limits}}}", "predict: model:predict, output: logits", LABELLED
+    )
     assert {name: value(verdict, name) for name in expected} == approx(expected, abs=1e-6)
     assert all(each.lower <= each.value <= each.upper for each in verdict.results)
 
