@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK_TESTS := tests/cli/test_schema.py tests/contract tests/data tests/engine tests/search tests/tables tests/text \
+	tests/plugin tests/images tests/signals tests/models/test_agreement.py tests/models/test_boosters.py
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test test-lowest lint benchmark
 
 install: $(VENV)/installed
 
@@ -16,6 +18,18 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+
+# Each `>=` in pyproject.toml becomes `==`. Of the rest, those that would not work beside these are held back too.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/pins.txt
+	.venv-lowest/bin/python -m pip install --quiet --requirement .venv-lowest/pins.txt \
+		--editable '.[audio,onnx,parquet,sklearn,xdist]' datasets jsonschema skl2onnx 'pyarrow<18' 'scikit-learn<1.6'
+	touch $@
+
+test-lowest: .venv-lowest/installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 $(QUICK_TESTS) \
+		-k 'not collection_is_light'  # that Hypothesis imports pydantic by itself
 
 lint: install
 	$(BIN)/ruff check .

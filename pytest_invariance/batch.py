@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pytest_invariance.columns import Column, as_slice, differing, holds_scalars
 from pytest_invariance.errors import InvarianceError, unknown
 from pytest_invariance.inputs.base import Input
+from pytest_invariance.inputs.readings import Reading
 from pytest_invariance.lazy import Array, np, pd
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ class Dataset:
     layout: Layout
     label: str | None
     digest: str
+    readings: Mapping[str, Sequence[Reading]] = field(default_factory=dict)
+    """For the inputs whose cells a model may take in another form than the tidy one: the forms that are possible."""
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -89,6 +92,9 @@ class Batch:
 
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         return replace(self, columns={**self.columns, **columns})
+
+    def read_as(self, readings: Mapping[str, Reading]) -> Batch:
+        return self.with_columns({name: reading.of(self[name], self.rows) for name, reading in readings.items()})
 
     def take(self, indices: Array) -> Batch:
         chosen = as_slice(indices)

@@ -6,7 +6,7 @@ import hashlib
 import random
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -65,22 +65,39 @@ class Draws:
         return Draws(self.rows[indices], self.keys[indices], parameters)
 
 
-def seed_globals(seed: int, *, gpu: bool = False) -> None:
+def _accelerator() -> Any:
+    """`torch.cuda` or its like, if torch is in use and the machine has one."""
+    if "torch" not in sys.modules or not torch.accelerator.is_available():
+        return None
+    return torch.get_device_module(torch.accelerator.current_accelerator())
+
+
+def _seed_every_device(accelerator: Any, seed: int) -> None:
+    """Where CUDA has not started, torch keeps the seed until it does."""
+    getattr(accelerator, "manual_seed_all", accelerator.manual_seed)(seed)
+
+
+def seed_globals(seed: int) -> None:
     """For the user's code and its libraries, which draw from the global generators."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
-        (torch.manual_seed if gpu else torch.default_generator.manual_seed)(seed % 2**63)
+        torch.default_generator.manual_seed(seed % 2**63)
+    if accelerator := _accelerator():
+        _seed_every_device(accelerator, seed % 2**63)
 
 
 @contextmanager
 def globals_restored() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    tensor = torch.get_rng_state() if "torch" in sys.modules else None
-    try:
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        if "torch" in sys.modules:
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+        accelerator = _accelerator()
+        if accelerator and getattr(accelerator, "is_initialized", lambda: True)():
+            for index in range(accelerator.device_count()):
+                restore.callback(accelerator.set_rng_state, accelerator.get_rng_state(index), index)
+        elif accelerator:  # reading its state would start it, and it has drawn nothing since torch was last seeded
+            restore.callback(_seed_every_device, accelerator, torch.initial_seed())
         yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        if tensor is not None:
-            torch.set_rng_state(tensor)

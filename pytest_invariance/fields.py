@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,6 +122,16 @@ def name_of(value: Any) -> str:
     if not isinstance(value, str) and hasattr(value, "is_integer") and value.is_integer():
         return str(value if isinstance(value, bool) else int(value))
     return str(value)
+
+
+def folded(name: str) -> str:
+    """The form in which a column's name is matched, whatever its case and padding."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def class_key(name: str) -> str:
+    """The form in which a class's name is matched. A model that pandas fed may call the label 010 the class 10."""
+    return re.sub(r"^0+(?=\d+$)", "", folded(name))
 
 
 def _scalar(value: Any) -> Any:

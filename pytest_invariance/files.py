@@ -5,11 +5,17 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import lzma
+import zipfile
+import zlib
 from pathlib import Path
+from typing import Any
 
 from pytest_invariance.errors import InvarianceError, nearest, quoted, shown_path
 from pytest_invariance.fields import File
 
+MOST_UNPACKED_BYTES = 2_000_000_000
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -55,9 +61,41 @@ def existing(file: File) -> Path:
     return path
 
 
+def ending_of(path: Path) -> str:
+    """That of the file inside, where it is compressed."""
+    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+
+
+def require_unpackable(size: int) -> None:
+    if size > MOST_UNPACKED_BYTES:
+        raise InvarianceError(f"it unpacks to more than {MOST_UNPACKED_BYTES:,} bytes. Test on a sample of its rows.")
+
+
+def _unpacked(path: Path) -> bytes:
+    if path.suffix.lower() not in _COMPRESSED:
+        return path.read_bytes()
+    from pandas.io.common import get_handle
+
+    def opened() -> Any:
+        return get_handle(path, "rb", compression="infer", is_text=False)
+
+    try:
+        with opened() as file:  # measured first, so that a file past the limit is never held
+            size = 0
+            while chunk := file.handle.read(2**24):
+                require_unpackable(size := size + len(chunk))
+        with opened() as file:
+            return bytes(file.handle.read())
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile):
+        raise InvarianceError(
+            "it cannot be unpacked to one file: it is cut short or damaged, or holds several. Fetch it again, unpack "
+            "it, or read it in data.load."
+        ) from None
+
+
 def text_of(path: Path, encoding: str | None, way_out: str) -> str:
     """A file's text, with every line ending as a newline. Without `encoding` it is Unicode, as its first bytes say."""
-    content = path.read_bytes()
+    content = _unpacked(path)
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding or json.detect_encoding(content)).read()
     except UnicodeError as error:

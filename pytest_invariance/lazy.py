@@ -17,6 +17,7 @@ __all__ = [
     "collector_paused",
     "extra",
     "imported_quickly",
+    "is_instance",
     "is_module",
     "is_tensor",
     "np",
@@ -67,6 +68,11 @@ if TYPE_CHECKING:
 else:
     np, pd, torch, special = map(_Deferred, ["numpy", "pandas", "torch", "scipy.special"])
     Array = Any
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    """Of a class of a library, without importing one that the user's code did not."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 
 def is_tensor(value: object) -> bool:

@@ -1,9 +1,11 @@
+import os
 import sys
 
 import pytest
 from hypothesis import settings
 from workspace import Workspace
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -63,6 +63,8 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, Schema):  # before 2.14, pydantic cannot serialise a model whose schema is still deferred
+            return {}
         return super().encode_default(dft.as_written() if hasattr(dft, "as_written") else dft)
 
     def float_schema(self, schema: Any) -> Json:

@@ -23,11 +23,11 @@ from pytest_invariance.engine.settings import Settings
 from pytest_invariance.engine.subject import Subject
 from pytest_invariance.errors import InvarianceError, about, located, redacting, shown_path
 from pytest_invariance.fields import File
-from pytest_invariance.files import digest_of
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.data.assemble import load_data
 from pytest_invariance.loaders.models.base import Model
 from pytest_invariance.loaders.models.objects import adopt, device_of
+from pytest_invariance.loaders.models.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.loaders.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry, first_to_accept
@@ -86,6 +86,8 @@ class Bench:
 
     def model(self, spec: ModelSpec) -> Model:
         def load() -> Model:
+            if spec.checkpoint and self.tested.checkpoint and spec != self.tested:
+                refuse_shared_weights([self.tested.checkpoint.path, spec.checkpoint.path])
             placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
             with self._others_unharmed(spec), guarded(f"loading {spec.name}"), _seeded(self.contract.seed, spec.load):
                 return first_to_accept(self.registry.model_formats, placed).load(placed, data)
@@ -187,7 +189,7 @@ class Bench:
         checkpoint = spec.checkpoint
         if checkpoint is None:
             return self.model(spec).digest
-        return self.once(("digest", checkpoint), lambda: digest_of(checkpoint.path))
+        return self.once(("digest", checkpoint), lambda: checkpoint_digest(checkpoint.path))
 
     def order(self) -> Array:
         """Every row, shuffled anew by any change to what is tested: mending the rows that a run read must not pass."""

@@ -110,9 +110,12 @@ class Experiment:
         changed = np.flatnonzero(edit.counted())
         if not (len(changed) and edit.chain.edits_rows):
             return changed, 0
+        before, after = (self.subject.as_read(batch.take(changed)) for batch in (edit.before, edit.after))
         with about(self.subject.name):
-            cut_off = self.subject.model.cut_off(edit.before.take(changed), edit.after.take(changed))
-        return changed[~cut_off], int(cut_off.sum())
+            cut_off = self.subject.model.cut_off(before, after)
+        # As pandas reads them, `NA` and an empty cell are the same, and so are 010 and 10.
+        seen = after.differs_from(before) if self.subject.readings.respells else True
+        return changed[~cut_off & seen], int(cut_off.sum())
 
     def counted(self, edit: Edit) -> tuple[Edit, int]:
         indices, cut_off = self.evidence(edit)
@@ -149,7 +152,7 @@ class Experiment:
     def _finest(self) -> float | None:
         stated = [limit.value for limit in self.check.limits if limit.metric.unit == "change"]
         stated += [self.check.spec.tolerance or 0, self.check.expectation.least_move or 0]
-        if (threshold := self.kind.options.threshold) is not None:
+        if (threshold := (self.kind.options.rule or self.kind.options).threshold) is not None:
             stated.append(min(threshold, 1 - threshold) / 100)  # rare events are decided on small probabilities
         finest = min((abs(value) for value in stated if value), default=None)
         return finest * self.subject.rounding.probed_scale if finest and self.check.spec.relative else finest

@@ -22,7 +22,8 @@ def kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registry
     classes = head.classes or (stated.classes if holds else None)
     if head.classes and holds and stated.classes and len(head.classes) == len(stated.classes):
         positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
-    options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map))
+    rule = stated.rule if holds and model.decides_by_own_rule and head.select is None else None
+    options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map), rule)
     kind = kind_named(output, multilabel, registry)(options)
     if labels:
         kind.meet_labels(labels.mapped(labels.present()))

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_invariance.batch import Dataset
 from pytest_invariance.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.errors import InvarianceError, about, cell, listed, named_rows
-from pytest_invariance.fields import name_of
+from pytest_invariance.fields import class_key, name_of
 from pytest_invariance.inputs.cells import distinct
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import OutputKind
@@ -32,11 +32,11 @@ class LabelColumn:
     def _mapped_name(self, name: str) -> str:
         """In any case: a file's `true` is read as True."""
         label_map = self.label_map or {}
-        return label_map[name] if name in label_map else self._folded_map.get(name.casefold(), name)
+        return label_map[name] if name in label_map else self._folded_map.get(class_key(name), name)
 
     @cached_property
     def _folded_map(self) -> dict[str, str]:
-        return {key.casefold(): name for key, name in (self.label_map or {}).items()}
+        return {class_key(key): name for key, name in (self.label_map or {}).items()}
 
     def present(self) -> Array:
         return np.flatnonzero(~is_missing(self.data.column(self.name)))
@@ -51,7 +51,7 @@ class LabelColumn:
                     f"`where: {{{self.name}: {{missing: false}}}}`."
                 )
             stored = distinct(self.data.cells(self.name)) if self.label_map else []
-            if stored and not any(name_of(value).casefold() in self._folded_map for value in stored):
+            if stored and not any(class_key(name_of(value)) in self._folded_map for value in stored):
                 raise InvarianceError(f"no key of data.label_map is among its values: {listed(stored, cell)}.")
             try:
                 return kind.read_labels(self.mapped(present))[np.searchsorted(present, rows)]

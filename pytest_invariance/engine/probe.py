@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pytest_invariance.batch import Batch
 from pytest_invariance.columns import joined
+from pytest_invariance.engine.readings import UnsettledReading
 from pytest_invariance.engine.subject import ROUNDING_FLOOR, Rounding, Subject
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.lazy import Array, np
@@ -18,6 +19,15 @@ _HALF_PRECISION_STEPS = 50
 
 def probe(subject: Subject, rows: Array) -> Rounding:
     """`rows` are those that the contract's checks cover: the model need not cope with any other."""
+    try:
+        subject.settle_readings(rows)
+    except UnsettledReading:
+        _measure_rounding(subject, rows)  # a model that is random differs on any two readings
+        raise
+    return _measure_rounding(subject, rows)
+
+
+def _measure_rounding(subject: Subject, rows: Array) -> Rounding:
     kind, model = subject.kind, subject.model
     batch = _spread(subject, rows, min(PROBED_ROWS, max(2 * subject.batch_rows, 8)))
     if "share" in kind.traits and (model.spec.rounding or 0) >= 1:
@@ -46,7 +56,9 @@ def probe(subject: Subject, rows: Array) -> Rounding:
         raise InvarianceError(
             f"{subject.name}: a row's output depends on the other rows in its batch ({_worst(apart, batch)}).\n"
             "Look for batch norm in training mode, statistics or categories taken from the batch, padding with no "
-            "mask, or outputs in another order. If it is only rounding, set model.rounding above that change."
+            "mask, or outputs in another order. A dynamically quantised model takes its scales from the batch: set "
+            "`batch_size: 1` to test it as it answers one row. If it is only rounding, set model.rounding above that "
+            "change."
         )
     measured = float((np.maximum(again, apart) / scales).max())
     return Rounding(declared, min(_HEADROOM * measured, explainable), typical, probed, epsilon)
@@ -54,7 +66,7 @@ def probe(subject: Subject, rows: Array) -> Rounding:
 
 def _spread(subject: Subject, rows: Array, count: int) -> Batch:
     chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
-    return subject.data.batch(rows[chosen], subject.model.device)
+    return subject.as_read(subject.data.batch(rows[chosen], subject.model.device))
 
 
 def witness(subject: Subject, rows: Array) -> Array:

@@ -7,11 +7,12 @@ import hashlib
 import math
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.columns import holds_scalars
-from pytest_invariance.engine.experiment import Experiment, Trial
+from pytest_invariance.engine.experiment import Experiment, Plan, Trial
 from pytest_invariance.engine.ledger import Ledger
 from pytest_invariance.engine.sweep import BaselineScores
 from pytest_invariance.errors import InvarianceError, listed, shown_path
@@ -22,6 +23,7 @@ from pytest_invariance.results.verdict import Result
 from pytest_invariance.transforms.chain import Edit
 
 _FINGERPRINTED_ROWS = 32
+_TIME_UNITS = (None, "ns", "ms", "s")
 
 
 def record_scores(experiment: Experiment, ledger: Ledger, results: list[Result]) -> list[str]:
@@ -54,7 +56,11 @@ def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> Bas
         lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
         lack += f". It holds {listed(records, most=4)}" if records and record is None else ""
         raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
-    if stale := [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]:
+    stale = [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]
+    # Release 0.1.0 hashed dates in whichever unit that version of pandas held them.
+    if "data" in stale and any(_data_digest(plan, unit) == record.fingerprint.get("data") for unit in _TIME_UNITS):
+        stale.remove("data")
+    if stale:
         raise InvarianceError(
             f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
         )
@@ -90,7 +96,6 @@ def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
 
 def _fingerprint(experiment: Experiment) -> dict[str, str]:
     plan, spec = experiment.plan, experiment.check.spec
-    labels = plan.bench.labels(plan.check)
     # What a few rows became shows a change in the user's own transform too.
     few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], experiment.device), 0).after
     edited = [
@@ -101,19 +106,25 @@ def _fingerprint(experiment: Experiment) -> dict[str, str]:
     varied = [[step.as_written() for step in plan.check.chain.steps], plan.check.expectation.as_written(), spec.draws]
     classes = experiment.kind.options.classes
     parts = {
-        "data": [
-            _contents(plan.data, [*plan.data.inputs, *([labels.name] if labels else [])]),
-            labels and labels.label_map,
-        ],
         "rows": plan.rows.tolist(),
         "transforms or draws": [varied, plan.bench.seed, edited] if plan.chain else None,
         "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
         "output": [experiment.subject.select, sorted(experiment.kind.traits & {"classes", "numbers", "text"})],
     }
-    return {name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()}
+    return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}
 
 
-def _contents(data: Dataset, names: list[str]) -> str:
+def _short_hash(part: object) -> str:
+    return hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+
+
+def _data_digest(plan: Plan, time_unit: str | None) -> str:
+    labels = plan.bench.labels(plan.check)
+    names = [*plan.data.inputs, *([labels.name] if labels else [])]
+    return _short_hash([_contents(plan.data, names, time_unit), labels and labels.label_map])
+
+
+def _contents(data: Dataset, names: list[str], time_unit: str | None) -> str:
     """Of the values and not of the file, which git may check out with other line ends."""
 
     def digest() -> str:
@@ -121,7 +132,11 @@ def _contents(data: Dataset, names: list[str]) -> str:
         for name in names:
             column = data.column(name)
             if holds_scalars(column):
-                summary.update(pd.util.hash_pandas_object(pd.Series(column), index=False).to_numpy().tobytes())
+                series = pd.Series(column)
+                if time_unit and series.dtype.kind in "Mm":
+                    with suppress(ValueError):  # the unit would round them, or cannot reach them
+                        series = pd.Series(series.array.as_unit(time_unit, round_ok=False))
+                summary.update(pd.util.hash_pandas_object(series, index=False).to_numpy().tobytes())
             else:
                 for row in column:
                     values = np.asarray(row)
@@ -129,4 +144,4 @@ def _contents(data: Dataset, names: list[str]) -> str:
             summary.update(data.inputs[name].digest().encode() if name in data.inputs else b"")
         return summary.hexdigest()
 
-    return data.derived(("contents", *names), digest)
+    return data.derived(("contents", time_unit, *names), digest)

@@ -45,6 +45,9 @@ def notes_on(sweep: Sweep) -> Iterator[str]:
             yield f"Every row was decided as {decided}. Add a check that a constant model would fail."
         elif "share" in experiment.kind.traits and experiment.kind.space in moving:
             yield "Positions were compared as they are. If they should move with the input, add `expect: follows`."
+    yield from experiment.subject.model.notes
+    if note := experiment.subject.readings.note():
+        yield note
     if sweep.cut_off:
         yield f"The model's truncation cut off {plural(sweep.cut_off, 'edit')}, which did not count."
     if rounding.noise is not None:

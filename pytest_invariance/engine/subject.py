@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from pytest_invariance.batch import Batch, Dataset
 from pytest_invariance.columns import joined, objects
 from pytest_invariance.draws import globals_restored, key_of, seed_globals
+from pytest_invariance.engine.readings import ReadingFinder
 from pytest_invariance.errors import InvarianceError, about, named_rows
 from pytest_invariance.lazy import Array, np
 from pytest_invariance.loaders.models.base import Model
@@ -52,7 +54,7 @@ class Rounding:
 
 def _out_of_memory(error: BaseException | None) -> bool:
     while error is not None:
-        words = ("out of memory", "can't allocate memory", "failed to allocate memory")
+        words = ("out of memory", "can't allocate memory", "failed to allocate memory", "not enough memory")
         if isinstance(error, MemoryError) or any(word in str(error).lower() for word in words):
             return True
         error = error.__cause__
@@ -69,6 +71,7 @@ class Subject:
         """The most rows to compare at once: fewer than the data allows, once outputs prove to be large."""
         self.on_batch: Callable[[int], None] | None = None
         """Told the rows of each batch that the model has answered."""
+        self.readings = ReadingFinder(data)
         self._forget()
 
     def _forget(self) -> None:
@@ -109,7 +112,27 @@ class Subject:
             outputs = objects(outputs)
         self._clean[rows], self._known[rows] = outputs, True
 
+    def settle_readings(self, rows: Array) -> None:
+        """Finds the reading of the data's cells that the model was trained on, as far as these rows show it."""
+        self.readings.settle_on_sample(rows, _ReadingTester(self), self.model.device)
+
+    def as_read(self, batch: Batch) -> Batch:
+        """The batch with its cells as the model gets them."""
+        return batch.read_as(self.readings.choice)
+
     def predict(self, batch: Batch) -> Array:
+        if self.readings.is_open:
+            try:
+                outputs = self._predict_distinct(self.as_read(batch))
+                contested = self.readings.contested(batch, outputs, _ReadingTester(self))
+            except InvarianceError:
+                contested = np.arange(len(batch))
+            if not len(contested):
+                return outputs
+            self.readings.settle(batch.take(contested), _ReadingTester(self))
+        return self._predict_distinct(self.as_read(batch))
+
+    def _predict_distinct(self, batch: Batch) -> Array:
         """Rows that are the same to the model are predicted once."""
         with about(self.name):
             keys = None if self.is_random else self.model.keys(batch)
@@ -164,8 +187,39 @@ class Subject:
 
     def _averaged(self, batch: Batch, salt: int, keep_raw: list[tuple[Any, int]] | None) -> Array:
         with globals_restored():
-            seed_globals(key_of(salt, batch.rows[0]), gpu=True)
+            seed_globals(key_of(salt, batch.rows[0]))
             passes = [self._read(batch, keep_raw) for _ in range(self.model.spec.samples or 1)]
         if passes[0].dtype.kind != "f":
             raise InvarianceError(f"`samples` averages numbers, and `output: {self.kind.name}` has none to average.")
         return np.asarray(np.mean(passes, axis=0))
+
+
+class _ReadingTester:
+    """Runs a copy of a subject, since an output kind remembers the classes that it has seen."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject.around(subject.model, subject.name)
+        self._subject.kind = copy.deepcopy(subject.kind)
+        self._subject.on_batch = None
+
+    def outputs(self, batch: Batch) -> Array:
+        return self._subject.run(batch)
+
+    def unequal(self, first: Array, second: Array) -> Array:
+        kind = self._subject.kind
+        return np.asarray(kind.distance(first, second) > self._subject.rounding.of(kind.scale(second)))
+
+    def told_apart(self, first: Batch, second: Batch) -> Array:
+        """Not where the model's tokenizer makes the two equal."""
+        with about(self._subject.name):
+            ours, theirs = map(self._subject.model.keys, (first, second))
+        if ours is None or theirs is None:
+            return first.differs_from(second)
+        return np.array([a != b for a, b in zip(ours, theirs, strict=True)], bool)
+
+    def lists_category(self, value: str) -> bool:
+        return value in self._categories
+
+    @cached_property
+    def _categories(self) -> Collection[str]:
+        return self._subject.model.categories()

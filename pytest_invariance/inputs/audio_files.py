@@ -55,7 +55,7 @@ def decoded(value: Any, folder: Path) -> tuple[Array, int]:
             raise InvarianceError("is cut short. Save or fetch it again.")
         if not 0 < file.frames * file.channels <= MOST_SAMPLES:
             raise InvarianceError(f"has {file.frames * file.channels:,} samples. It may have 1 to {MOST_SAMPLES:,}.")
-        return file.read(dtype="float32", always_2d=True), file.samplerate
+        return file.read(file.frames, dtype="float32", always_2d=True), file.samplerate  # GSM cannot seek to its end
 
 
 def content_of(value: Any, folder: Path) -> bytes:

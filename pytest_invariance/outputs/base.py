@@ -9,6 +9,7 @@ from pytest_invariance.batch import Batch
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.lazy import Array, np
+from pytest_invariance.outputs.decision import DecisionRule
 from pytest_invariance.results.shown import ShownOutput
 
 
@@ -19,6 +20,8 @@ class OutputOptions:
     multilabel: bool = False
     mapped_labels: bool = False
     """Whether the labels came through `label_map`, so that a class's name wins over an index."""
+    rule: DecisionRule | None = None
+    """How the model's own `predict` decides, where the contract sets no `threshold`."""
 
 
 class Followed(NamedTuple):

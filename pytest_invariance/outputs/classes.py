@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_invariance.columns import Column, holds_scalars, objects
 from pytest_invariance.errors import InvarianceError, cell, cells, listed, quoted, unknown
-from pytest_invariance.fields import name_of
+from pytest_invariance.fields import class_key, name_of
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import OutputKind
 
@@ -30,9 +30,9 @@ def class_indices(values: Column, classes: Sequence[str], what: str, way_out: st
     names, counts = [name_of(value) for value in found.tolist()], Counter(classes)
     position = {name: index for index, name in enumerate(classes) if counts[name] == 1}
     index_of = {"False": 0, "True": 1} | {str(index): index for index in range(len(classes))}
-    cases = Counter(name.casefold() for name in classes)
-    any_case = {name.casefold(): index for name, index in position.items() if cases[name.casefold()] == 1}
-    by_name = [position.get(name, any_case.get(name.casefold())) for name in names]
+    cases = Counter(map(class_key, classes))
+    any_case = {class_key(name): index for name, index in position.items() if cases[class_key(name)] == 1}
+    by_name = [position.get(name, any_case.get(class_key(name))) for name in names]
     # True is no index where a class is called true.
     by_index = [None if name.isalpha() and name.casefold() in any_case else index_of.get(name) for name in names]
     readings = [reading for reading in (by_name, by_index) if None not in reading]

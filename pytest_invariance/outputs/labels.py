@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_invariance.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.errors import InvarianceError, cell, listed, quoted
-from pytest_invariance.fields import name_of
+from pytest_invariance.fields import class_key, name_of
 from pytest_invariance.lazy import Array, np, pd
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.classes import OneClass, class_indices
@@ -46,10 +46,16 @@ class Labels(OneClass):
 
     def _indices(self, values: Array) -> Array:
         codes, found = pd.factorize(values, sort=True)
-        names = [name_of(value) for value in found.tolist()]
+        names = [self._as_known(name_of(value)) for value in found.tolist()]
         if names and self.options.classes:
             names = self._as_declared(names, self.options.classes, numbers=values.dtype.kind in "iufb")
         return np.asarray(self._index_of(names)[codes])
+
+    def _as_known(self, answer: str) -> str:
+        """A model that pandas fed answers with the label's padding, and without its leading zeros."""
+        if answer in self.classes or not (answer != answer.strip() or (answer.isdecimal() and self._label_names)):
+            return answer
+        return next((name for name in self.classes if class_key(name) == class_key(answer)), answer.strip())
 
     def _as_declared(self, answers: list[str], declared: Sequence[str], *, numbers: bool) -> list[str]:
         """Names or indices is settled once: of the classes 1 to 5, a batch of fours could be either."""

@@ -40,6 +40,10 @@ class IndependentScores(Scores):
         probabilities = np.where(finite, self.probabilities(np.where(finite, scores, 0)), np.nan)
         return probabilities if self._order is None else probabilities[:, self._order]
 
+    @property
+    def _threshold(self) -> float:
+        return (self.options.rule or self.options).threshold or 0.5
+
     def decide(self, outputs: Array) -> Array:
         return np.asarray(outputs >= self._threshold)
 

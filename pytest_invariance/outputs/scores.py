@@ -9,6 +9,7 @@ from pytest_invariance.errors import InvarianceError, listed, plural, quoted
 from pytest_invariance.lazy import Array, np, pd, special
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.classes import OneClass
+from pytest_invariance.outputs.decision import LIKELIEST, DecisionRule
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
 
@@ -23,7 +24,7 @@ class Scores(OneClass):
     takes_threshold = True
 
     _width = 0
-    _positive = 1
+    _aligned_rule: DecisionRule | None = None
     _order: Array | None = None
 
     def probabilities(self, scores: Array) -> Array:
@@ -69,24 +70,25 @@ class Scores(OneClass):
                 f"its classes ({listed(self.classes, quoted)}) are not the model's ({listed(other.classes, quoted)}). "
                 "Classes are matched by name: give its `classes` in its own output order."
             )
-        self._order = np.array([self.classes.index(name) for name in other.classes])
-        self._positive, self.classes = other.classes.index(self.classes[1]), other.classes
+        order = [self.classes.index(name) for name in other.classes]
+        self._order, self._aligned_rule, self.classes = np.array(order), self._rule.reordered(order), other.classes
 
     def change(self, observed: Array, expected: Array) -> Array:
         return np.asarray(np.abs(observed - expected).max(axis=1))
 
     @property
-    def _threshold(self) -> float:
-        return 0.5 if self.options.threshold is None else self.options.threshold
+    def _rule(self) -> DecisionRule:
+        if own := self._aligned_rule or self.options.rule:
+            return own
+        return DecisionRule((1, 0), self.options.threshold or 0.5) if len(self.classes) == 2 else LIKELIEST
 
     def decide(self, outputs: Array) -> Array:
-        if outputs.shape[1] > 2:
-            return np.asarray(outputs.argmax(axis=1))
-        return np.where(outputs[:, self._positive] >= self._threshold, self._positive, 1 - self._positive)
+        return self._rule.decide(outputs)
 
     def margin(self, outputs: Array) -> Array:
-        if outputs.shape[1] == 2:
-            odds = special.logit(np.clip(np.append(outputs[:, self._positive], self._threshold), 1e-15, 1 - 1e-15))
+        if (threshold := self._rule.threshold) is not None:
+            first = (self._rule.precedence or (0,))[0]
+            odds = special.logit(np.clip(np.append(outputs[:, first], threshold), 1e-15, 1 - 1e-15))
             return np.asarray(np.abs(odds[:-1] - odds[-1]))
         top = np.log(np.maximum(np.partition(outputs, -2, axis=1)[:, -2:], 1e-300))
         return np.asarray(top[:, 1] - top[:, 0])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -30,12 +30,24 @@ def _write(writer: Any, lines: list[Line]) -> None:
         writer.line(text, **({style: True} if style else {}))
 
 
+@dataclass(frozen=True)
+class _Crash:
+    """The one line that stands for a failure in the short summary, and under --tb=line."""
+
+    message: str
+    path: str
+    lineno: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
+
+
 class FailureText:
     """What pytest prints for a failure: our lines in colour, and one line in its short summary."""
 
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
-        self.reprcrash = SimpleNamespace(message=headline(verdict), path=verdict.place, lineno=0)
+        self.reprcrash = _Crash(headline(verdict), verdict.place or contract_of(verdict.id))
 
     def toterminal(self, writer: Any) -> None:
         _write(writer, failure_lines(self.verdict, writer.fullwidth))

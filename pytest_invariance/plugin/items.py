@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 from collections.abc import Generator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -157,7 +158,6 @@ class Workshop:
         if item.path not in self._benches:
             now = self._positions.get(item.nodeid, 0)
             self._benches = {path: bench for path, bench in self._benches.items() if self._last.get(path, 0) > now}
-            cache = getattr(config, "cache", None)
             settings = Settings(
                 root=config.rootpath,
                 seed=seed_option(config),
@@ -166,7 +166,7 @@ class Workshop:
                 checkpoint=checkpoint,
                 record=option(config, "record"),
                 redact=option(config, "redact"),
-                memory=cache and cache.mkdir("invariance"),
+                memory=_cache_folder(config),
                 progress=self.progress.show if self.progress.visible else None,
             )
             self._benches[item.path] = Bench(item.file.contract, item.file.registry, settings)
@@ -187,6 +187,15 @@ class Workshop:
                 report.outcome = "failed"
                 vars(report).pop("wasxfail", None)
         return report
+
+
+def _cache_folder(config: pytest.Config) -> Path | None:
+    """None with the cache plugin off, or in a checkout that cannot be written to."""
+    cache: pytest.Cache | None = getattr(config, "cache", None)
+    with suppress(OSError):
+        if cache and os.access(folder := cache.mkdir("invariance"), os.W_OK):
+            return folder
+    return None
 
 
 def _checkpoint_of(contract: Contract) -> str | None:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -64,3 +65,11 @@ def test_list_picks_by_name(repo, capsys):
     assert "count" in capsys.readouterr().out
     assert main(["list", "tpyo"]) == 2
     assert "Did you mean 'typo'?" in capsys.readouterr().err
+
+
+def test_preview_on_a_console_that_lacks_a_rows_characters(repo):
+    repo.table(text=["東京 is large"])
+    repo.contract("it: {nuisance: uppercase, max: {max_change: 0}}", data="path: data.csv, input: text, type: text")
+    command = [sys.executable, "-m", "pytest_invariance", "preview", "m.contract.yaml"]
+    done = subprocess.run(command, env={**os.environ, "PYTHONIOENCODING": "cp1252"}, capture_output=True, check=False)
+    assert done.returncode == 0 and rb"\u6771\u4eac IS LARGE" in done.stdout, done.stderr

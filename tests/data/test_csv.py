@@ -1,3 +1,5 @@
+import datetime
+import gzip
 import io
 
 import numpy as np
@@ -7,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from workspace import value
 
+from pytest_invariance import files
 from pytest_invariance.errors import InvarianceError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -96,7 +99,7 @@ def test_a_doubtful_file_names_the_option_that_reads_it(reader, form):
         (CLEAN.replace("0.25", "O.25"), ["line 3", "'O.25'", "data.csv.missing", "data.csv.types"]),
         (SEMICOLONS.replace("0.25", "0,25"), ["line 3", "data.csv.decimal"]),
         (dated("05/01/2024", "17/02/2024", "11/30/2024"), ["line 4", "date_format"]),
-        (b"PK\x03\x04\x14\x00\x06\x00", ["workbook"]),
+        (b"PK\x03\x04\x14\x00\x06\x00", ["data.load"]),
         ("weight,land,day,sold\n,,,\n", ["no rows"]),
         ("\n \n", ["no rows"]),
     ],
@@ -242,3 +245,85 @@ def test_the_first_of_a_file_of_sentences_is_not_lost_as_its_header(repo):
     repo.model("[len(text) for text in d]")
     assert "data.csv.names" in repo.verdict("min: {rows: 1}", data="path: lines.txt, type: text").error
     assert repo.verdict("min: {rows: 1}", data="path: lines.txt, type: text, csv: {names: text}").rows == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('he\tO\n"\tO\nOslo\tplace\n"\tO\n', "names: [t, tag]"),
+        ('he\tO\n"\tO\nOslo\tplace\n"\tquote\n', "names: [t, tag]"),
+        ('he O\n" O\nOslo place\n" quote\n', "names: [t, tag], delimiter: space"),
+        ('he\n"\nOslo\n"\n', "names: [t]"),
+        ('"Stop\nhe said\nin Oslo"\ntoday\n', "names: [t]"),
+    ],
+)
+def test_lone_quotes_among_tokens_merge_no_rows(reader, content, options):
+    keys = f"input: t, type: text, csv: {{{options}"
+    assert "data.csv.quote" in reader.refusal(reader.frame, content, keys + "}", "tokens.txt")
+    assert len(reader.frame(content, keys + ", quote: none}", "tokens.txt")) == 4
+
+
+def test_unnamed_columns_that_some_rows_use_are_read_as_pandas_reads_them(reader):
+    content = "v1,v2,,,\nham,see you,,,\nham,bread,and milk,,\nspam,win,now,free,\n"
+    expected = pd.read_csv(io.StringIO(content)).drop(columns="Unnamed: 4")
+    pd.testing.assert_frame_equal(reader.frame(content, "input: v2, type: text, label: v1"), expected)
+    assert "6 fields" in reader.refusal(reader.frame, content + "ham,a,b,c,d,e\n", "input: v2, type: text")
+
+
+@pytest.mark.parametrize("last", ["Total,3,8", " GRAND TOTAL ,3,8", "Total:,,8", "Totals (2),3,8\n\n"])
+def test_a_total_is_no_row_unless_the_contract_says_so(reader, last):
+    content = f"shop,x,y\na,1,3\nb,2,5\n{last}\n"
+    assert "line 4" in reader.refusal(reader.frame, content, "inputs: [x]")
+    assert reader.frame(content, "inputs: [x], csv: {skip_footer: 1}").x.tolist() == [1, 2]
+    assert len(reader.frame(content, "inputs: [x], csv: {skip_footer: 0}")) == 3
+
+
+def test_total_may_be_a_value_of_a_column(reader):
+    assert len(reader.frame("brand,x\nTotal,1\nShell,2\nTotal,3\n")) == 3
+
+
+@pytest.mark.parametrize("name", ["data.csv.gz", "data.csv.bz2", "data.csv.xz", "data.csv.zip", "data.tsv.gz"])
+def test_a_compressed_file_equals_the_plain_one(reader, name):
+    EXPECTED.to_csv(name, index=False, sep="\t" if "tsv" in name else ",")
+    content = (reader.repo.path / name).read_bytes()
+    pd.testing.assert_frame_equal(reader.frame(content, NAMED, name), EXPECTED)
+    assert "cut short" in reader.refusal(reader.frame, content[:-30], NAMED, name)
+
+
+def test_a_file_that_unpacks_past_the_limit(reader, monkeypatch):
+    EXPECTED.to_excel("data.xlsx")
+    monkeypatch.setattr(files, "MOST_UNPACKED_BYTES", 50)
+    assert "more than 50 bytes" in reader.refusal(reader.frame, gzip.compress(CLEAN.encode()), "", "data.csv.gz")
+    assert "more than 50 bytes" in reader.refusal(reader.data, "path: data.xlsx")
+
+
+@pytest.mark.parametrize("titles", [0, 2])
+def test_a_workbook_equals_what_pandas_reads(reader, titles):
+    days = [datetime.datetime(2024, 1, day) for day in (5, 6, 7)]
+    frame = EXPECTED.assign(land=['a, "b"', None, "two\nlines"], day=days, paid=[True, False, True])
+    frame.to_excel("data.xlsx", index=False, startrow=titles)
+    found = pd.DataFrame(dict(reader.data("path: data.xlsx, label: sold").columns))
+    pd.testing.assert_frame_equal(found, pd.read_excel("data.xlsx", skiprows=titles))
+
+
+def test_one_of_several_sheets_is_named(reader):
+    with pd.ExcelWriter("data.xlsx") as book:
+        EXPECTED.to_excel(book, sheet_name="train", index=False)
+        EXPECTED[:2].to_excel(book, sheet_name="test", index=False)
+    assert "'train', 'test'" in reader.refusal(reader.data, "path: data.xlsx")
+    assert "Did you mean 'test'" in reader.refusal(reader.data, "path: data.xlsx, csv: {sheet: tset}")
+    assert len(reader.data("path: data.xlsx, csv: {sheet: test}")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("data.feather", b"ARROW1\0\0\xff\xff"),
+        ("data.xls", b"\xd0\xcf\x11\xe0\xa1\xb1"),
+        ("data.xlsx", CLEAN),
+        ("data.xml", "<rows>\n<row x='1'/>\n</rows>\n"),
+        ("data.arff", "@relation r\n@attribute x numeric\n@attribute y numeric\n@data\n1,2\n3,4\n5,6\n"),
+    ],
+)
+def test_an_error_on_another_format_points_to_load(reader, name, content):
+    assert "data.load" in reader.refusal(reader.frame, content, "inputs: [x], label: y", name)

@@ -1,4 +1,5 @@
 import decimal
+import gzip
 import json
 import pickle
 
@@ -8,11 +9,16 @@ import pytest
 from numpy.testing import assert_array_equal
 from workspace import value
 
+from pytest_invariance.loaders.models.torch_files import torch_is_safe
+
 pytestmark = pytest.mark.filterwarnings("error")
 
 FRAME = pd.DataFrame({"x": [0.1 + 0.2, 2.5, None], "zip": ["01234", "NA", "2024-01-05"], "y": [1, 0, 1]})
 LINES = "".join(json.dumps(row.dropna().to_dict()) + "\n" for _, row in FRAME.iterrows())
+COLUMNS = {"x": [0.1 + 0.2, 2.5, None], "zip": list(FRAME.zip), "y": [1, 0, 1]}
 X, Y = np.arange(24, dtype="float32").reshape(4, 6), np.array([0, 1, 1, 0])
+SAFE_TORCH = pytest.mark.skipif(not torch_is_safe(), reason="torch before 2.10 is refused a .pt file of data")
+PT = pytest.param("data.pt", marks=SAFE_TORCH)
 ARRAY = "input: x, type: array, label: y"
 
 
@@ -29,8 +35,12 @@ class Trap:
         ("data.JSONL", LINES.encode("utf-16")),
         ("data.json", "[\n" + LINES.strip().replace("\n", ",\n") + "]"),
         ("data.parquet", FRAME.to_parquet()),
+        ("data.jsonl.gz", gzip.compress(LINES.encode())),
+        ("data.json", "".join(json.dumps(json.loads(line), indent=2) for line in LINES.splitlines())),
+        ("data.json", json.dumps(COLUMNS, indent=2)),
+        ("data.json", json.dumps({name: dict(enumerate(cells)) for name, cells in COLUMNS.items()})),
     ],
-    ids=["jsonl", "windows", "utf-16", "json", "parquet"],
+    ids=["jsonl", "windows", "utf-16", "json", "parquet", "gzip", "indented", "lists", "pandas' default"],
 )
 def test_typed_tables_keep_their_types(reader, name, content):
     pd.testing.assert_frame_equal(reader.frame(content, "label: y", name), FRAME, check_exact=True)
@@ -50,6 +60,12 @@ def test_typed_tables_keep_their_types(reader, name, content):
 def test_a_bad_json_line_is_named(reader, line, words):
     message = reader.refusal(reader.frame, LINES + line, "", "data.jsonl")
     assert all(word in message for word in ["data.jsonl", *words]), message
+
+
+def test_rows_inside_a_json_object_are_left_to_load(reader):
+    content = json.dumps({"version": 2, "data": [{"x": 1, "y": 0}]}, indent=2)
+    message = reader.refusal(reader.frame, content, "label: y", "data.json")
+    assert "one JSON object" in message and "data.load" in message and "not JSON" not in message
 
 
 def test_big_integers_with_gaps_are_not_rounded(reader):
@@ -78,7 +94,7 @@ def save(name, arrays):
         save_file(arrays, name)
 
 
-@pytest.mark.parametrize("name", ["data.npz", "data.pt", "data.safetensors"])
+@pytest.mark.parametrize("name", ["data.npz", PT, "data.safetensors"])
 def test_array_files(reader, name):
     save(name, {"X": X, "y": Y, "train": np.zeros(9), "version": np.array(2)})
     data = reader.data(f"path: {name}, {ARRAY}")
@@ -89,7 +105,7 @@ def test_array_files(reader, name):
     assert "data.type" in reader.refusal(reader.data, f"path: {name}, label: y")
 
 
-@pytest.mark.parametrize("name", ["data.npz", "data.pt", "data.safetensors", "data.parquet"])
+@pytest.mark.parametrize("name", ["data.npz", PT, "data.safetensors", "data.parquet"])
 def test_a_truncated_file_is_named(reader, name):
     file = reader.repo.path / name
     FRAME.to_parquet(file) if name.endswith("parquet") else save(name, {"x": X, "y": Y})
@@ -107,6 +123,7 @@ def test_no_data_file_runs_code(reader, name):
     assert not (reader.repo.path / "sprung").exists()
 
 
+@SAFE_TORCH
 def test_unnamed_arrays_take_the_contracts_names(reader):
     import torch
 

@@ -201,3 +201,15 @@ def test_a_damaged_record_is_named(repo, damage, words):
     file = repo.path / "m.baseline.json"
     file.write_text(damage(file.read_text()))
     assert_error(repo.run()["right"], "m.baseline.json", words)
+
+
+@pytest.mark.parametrize("unit", ["ns", "us"])
+def test_a_format_1_record_of_dates_holds_under_any_pandas(repo, unit):
+    """Release 0.1.0 wrote these under pandas 2.2, which reads dates in ns, and pandas 3, which reads them in us."""
+    repo.write("m.baseline.json", (Path(__file__).parent / f"format-1.dates-in-{unit}.baseline.json").read_bytes())
+    repo.write("data.csv", "day,kind,y\n2024-01-05,a,5\n2024-02-17,,18\n")
+    repo.model("d.day.dt.day")
+    data = f"{LABELLED}, csv: {{types: {{day: date}}}}"
+    assert result(repo.verdict("max_regression: {mae: 0}", data=data, more=RECORDED), "mae").baseline == 0.5
+    repo.write("data.csv", "day,kind,y\n2024-01-06,a,5\n2024-02-17,,18\n")
+    assert_error(repo.run()["it"], "other data")

@@ -1,7 +1,9 @@
 """Tiny models with random weights, saved as folders, against what transformers itself computes."""
 
 import json
+import shutil
 import string
+import warnings
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from PIL import Image
 from scipy.signal import resample_poly
 from workspace import assert_error, result, value
 
+from pytest_invariance import run_contract
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.huggingface.tagging import spans_of
 
@@ -179,17 +182,10 @@ def test_a_missing_head_is_not_made_up(repo):
     assert_error(repo.verdict(APPEND, "checkpoint: m, output: logits", TEXT), "classifier.weight", "random")
 
 
-@pytest.mark.parametrize("pooling", [None, {"pooling_mode_cls_token": True}, {"pooling_mode": "lasttoken"}])
-def test_embeddings_are_pooled_as_the_model_says(repo, pooling):
+def test_a_plain_models_embedding_is_the_mean_of_its_tokens(repo):
     module = bert(hf.BertModel)
     states = [plain(module, [text]).last_hidden_state[0] for text in TEXTS]
-    if pooling is None:
-        return torch.testing.assert_close(answers(repo, "output: embeddings"), torch.stack([s.mean(0) for s in states]))
-    steps = [{"type": f"sentence_transformers.models.{name}", "path": name} for name in ("Pooling", "Normalize")]
-    repo.write("m/modules.json", json.dumps(steps))
-    repo.write("m/Pooling/config.json", json.dumps(pooling))
-    pooled = torch.stack([row[-1 if "pooling_mode" in pooling else 0] for row in states])
-    return torch.testing.assert_close(answers(repo), torch.nn.functional.normalize(pooled))
+    torch.testing.assert_close(answers(repo, "output: embeddings"), torch.stack([s.mean(0) for s in states]))
 
 
 def test_spans_are_those_of_the_pipeline(repo):
@@ -311,3 +307,59 @@ def test_a_detectors_boxes_are_in_the_pictures_pixels(repo):
     centres = (found["boxes"][:, :2] + found["boxes"][:, 2:]) / 2
     torch.testing.assert_close(centres, outputs.pred_boxes[0, :, :2] * torch.tensor([40, 20]))
     assert found["labels"] == [["cat", "dog"][index] for index in outputs.logits[0, :, :2].argmax(1)]
+
+
+def sentence_model():
+    bert(hf.BertModel)
+    with warnings.catch_warnings(action="ignore"):
+        from sentence_transformers import SentenceTransformer, models
+
+        model = SentenceTransformer(modules=[models.Transformer("m"), models.Pooling(8, "cls"), models.Dense(8, 4)])
+        model.save("m", create_model_card=False)
+    return model
+
+
+SENTENCE_DAMAGE = {
+    "own.Pooling": lambda m: (m / "modules.json").write_text(json.dumps([{"type": "own.Pooling", "path": "x"}])),
+    "own.Swish": lambda m: edit_json(m / "2_Dense/config.json", activation_function="own.Swish"),
+    "would be random": lambda m: edit_json(m / "config.json", num_hidden_layers=2),
+    "tokenizer's files": lambda m: [file.unlink() for file in m.glob("tokenizer*")],
+    "could not be read": lambda m: (m / "1_Pooling/config.json").unlink(),
+}
+
+
+@pytest.mark.parametrize("words", SENTENCE_DAMAGE)
+def test_no_part_of_a_sentence_transformer_is_made_up(repo, words):
+    sentence_model()
+    SENTENCE_DAMAGE[words](repo.path / "m")
+    assert_error(repo.verdict(APPEND, "checkpoint: m", TEXT), words)
+
+
+def test_a_sentence_transformer_can_be_varied_and_replaced(repo):
+    own = sentence_model()
+    assert value(
+        repo.verdict("nuisance: {cast: bfloat16}, max: {max_change: 0.5}", "checkpoint: m", TEXT), "max_change"
+    )
+    repo.table(text=["a b", "a " * 30])
+    verdict = repo.verdict(APPEND, "checkpoint: m", TEXT)
+    assert result(verdict, "max_change").rows == 1
+    for in_memory in (own, own[0].auto_model):
+        found = run_contract("m.contract.yaml", in_memory).value("it", "max_change")
+        assert found == pytest.approx(value(verdict, "max_change"), abs=1e-6)
+
+
+@pytest.mark.parametrize("known_to_be_absent", [False, True])
+def test_offline_a_file_that_was_never_fetched_is_not_taken_for_absent(repo, monkeypatch, known_to_be_absent):
+    bert(hf.BertModel)
+    cached, commit = repo.path / "hub/models--org--encoder", "a" * 40
+    shutil.copytree("m", cached / "snapshots" / commit)
+    repo.write(cached / "refs/main", commit)
+    if known_to_be_absent:
+        repo.write(cached / ".no_exist" / commit / "modules.json", "")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    verdict = repo.verdict(APPEND, "huggingface: org/encoder, output: embeddings", TEXT)
+    if known_to_be_absent:
+        assert verdict.status == "pass", verdict.error
+    else:
+        assert_error(verdict, "modules.json is not in the cache")

@@ -6,7 +6,6 @@ from workspace import assert_error, value
 
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.class_order import positions
-from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on
 from pytest_invariance.loaders.models.nested import collated
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -114,41 +113,6 @@ def test_a_function_needs_no_torch(repo):
     assert repo.pytest().code == 0
 
 
-@pytest.fixture
-def gpus(monkeypatch):
-    def pretend(kind, count):
-        monkeypatch.setattr(torch.accelerator, "is_available", lambda: bool(count))
-        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(kind))
-        monkeypatch.setattr(torch.accelerator, "device_count", lambda: count)
-
-    return pretend
-
-
-@pytest.mark.parametrize(
-    ("kind", "count", "worker", "chosen"),
-    [("cuda", 0, "", "cpu"), ("mps", 1, "gw3", "mps"), ("cuda", 4, "", "cuda:0"), ("cuda", 4, "gw6", "cuda:2")],
-)
-def test_auto_deals_gpus_out_to_workers(gpus, monkeypatch, kind, count, worker, chosen):
-    gpus(kind, count)
-    monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
-    assert chosen_device("auto") == chosen
-
-
-@pytest.mark.parametrize(
-    ("name", "words"), [("cdua", "Did you mean 'cuda'"), ("cuda:2", "cuda:1"), ("mps", "no device")]
-)
-def test_a_device_that_is_not_there(gpus, name, words):
-    gpus("cuda", 2)
-    with pytest.raises(InvarianceError, match=words):
-        chosen_device(name)
-
-
-def test_convolutions_on_a_recent_gpu_are_in_tf32(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    conv, linear = torch.nn.Conv1d(1, 1, 1), torch.nn.Linear(1, 1)
-    assert [epsilon_on("cuda", conv), epsilon_on("cuda", linear), epsilon_on("cpu", conv)] == [2**-10, 2**-23, 2**-23]
-
-
 @pytest.mark.parametrize(
     ("declared", "own", "expected"),
     [
@@ -179,3 +143,17 @@ def test_samples_refuses_batch_norm_in_training_mode(repo):
     repo.write("net.py", "from torch import nn\ndef load(): return nn.Sequential(nn.BatchNorm1d(1), nn.Dropout())")
     verdict = repo.verdict("nuisance: {add: 9}, max: {max_change: 1}", "load: net:load, samples: 3, output: values")
     assert_error(verdict, "batch norm 0", ".eval()")
+
+
+def test_a_dynamically_quantised_model_is_offered_single_rows(repo):
+    repo.table(x=np.linspace(0.1, 50, 40))
+    model = module(repo, "x", "step = x.abs().max() / 7\n        return (x / step).round() * step")
+    assert_error(repo.verdict(NUDGE, model), "other rows in its batch", "batch_size: 1")
+    assert value(repo.verdict(NUDGE, f"{model}, batch_size: 1"), "mean_change") == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("words", ["CUDA out of memory", "DefaultCPUAllocator: not enough memory: you tried"])
+def test_a_batch_is_halved_when_memory_runs_out(repo, words):
+    repo.table(x=np.arange(20.0))
+    model = module(repo, "x", f"if len(x) > 4: raise RuntimeError({words!r})\n        return x")
+    assert value(repo.verdict(NUDGE, model), "mean_change") == 1

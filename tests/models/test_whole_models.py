@@ -1,23 +1,31 @@
 import pickle
+import shutil
 import warnings
 
 import joblib
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 import pytest
+import sklearn.base
 import skops.io
 import torch
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from workspace import assert_error, value
+
+from pytest_invariance.cli.main import main
+from pytest_invariance.loaders.models import onnx_graph
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -205,3 +213,103 @@ def test_a_truncated_onnx_file(repo):
     graph([helper.make_node("Abs", ["x"], ["y"])], [("x", TensorProto.FLOAT, [1])], [("y", TensorProto.FLOAT, [1])])
     repo.write("m.onnx", (repo.path / "m.onnx").read_bytes()[:30])
     assert_error(error_against_3x(repo, "checkpoint: m.onnx"), "m.onnx", "truncated")
+
+
+class Cautious(LogisticRegression):
+    def predict(self, rows):
+        return self.classes_[(self.predict_proba(rows)[:, 1] > 0.9).astype(int)]
+
+
+def test_scores_that_do_not_give_the_estimators_decisions_are_refused(repo, table):
+    estimator = Cautious().fit(table[["a", "b"]], table.y)
+    joblib.dump(estimator, "m.joblib")
+    model = "checkpoint: m.joblib, trust_pickle: true"
+    assert_error(repo.verdict(LOSS, model, LABELLED), "its own predict", "threshold", "output: labels")
+    for keys in ("threshold: 0.9", "output: labels"):
+        verdict = repo.verdict("min: {accuracy: 0.1}", f"{model}, {keys}", LABELLED)
+        assert value(verdict, "accuracy") == pytest.approx(estimator.score(table[["a", "b"]], table.y))
+
+
+@pytest.mark.parametrize("classes", [3, 4])
+def test_scores_of_pairs_of_classes_are_refused(repo, table, classes):
+    repo.table(a=table.a, y=(y := pd.qcut(table.a, classes, labels=False)))
+    estimator = SVC(decision_function_shape="ovo").fit(table[["a"]], y)
+    assert_error(repo.verdict(LOSS, saved(estimator, "output: logits, trust_pickle: true"), LABELLED), "output: labels")
+
+
+def test_the_contracts_threshold_overrides_the_estimators(repo, table):
+    estimator = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(table[["a", "b"]], table.y)
+    keys, accurate = saved(estimator, "trust_pickle: true"), "min: {accuracy: 0.1}"
+    expected = estimator.estimator_.score(table[["a", "b"]], table.y)
+    assert value(repo.verdict(accurate, f"{keys}, threshold: 0.5", LABELLED), "accuracy") == pytest.approx(expected)
+    assert_error(repo.verdict(accurate, f"{keys}, postprocess: copy:copy", LABELLED), "threshold of 0.1")
+
+
+def test_a_baseline_with_other_class_order_keeps_its_own_threshold(repo, table):
+    features = table[["a", "b"]]
+    old = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(features, table.y)
+    joblib.dump(old, "old.joblib")
+    keys = saved(new := LogisticRegression().fit(features, table.y), "classes: [low, high], trust_pickle: true")
+    more = "baseline: {checkpoint: old.joblib, classes: null}"
+    verdict = repo.verdict("max: {disagreement_rate: 0}", keys, LABELLED, more)
+    assert value(verdict, "disagreement_rate") == pytest.approx(np.mean(old.predict(features) != new.predict(features)))
+
+
+def test_a_model_from_another_scikit_learn_says_so(repo, table, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sklearn.base, "__version__", "1.0.2")
+        joblib.dump(LogisticRegression().fit(table[["a", "b"]], table.y), "m.joblib")
+    with pytest.warns(InconsistentVersionWarning):
+        verdict = repo.verdict(LOSS, "checkpoint: m.joblib, trust_pickle: true", LABELLED)
+    assert verdict.status == "pass" and "scikit-learn 1.0.2" in verdict.notes[0]
+
+
+def save_with_external_data(file, slope):
+    def tensor(name):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 1])
+
+    weights = numpy_helper.from_array(np.full((1, 1), slope, "float32"), "w")
+    body = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", [tensor("x")], [tensor("y")], [weights]
+    )
+    file.parent.mkdir(exist_ok=True)
+    model = helper.make_model(body, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, file, save_as_external_data=True, location="m.onnx.data", size_threshold=0)
+
+
+@pytest.fixture
+def two_graphs(repo):
+    """Equal graphs with other weights, and a copy of the old graph beside the new weights."""
+    save_with_external_data(repo.path / "old/m.onnx", 3)
+    save_with_external_data(repo.path / "new/m.onnx", 9)
+    shutil.copy("old/m.onnx", "new/old.onnx")
+    repo.table(x=X, y=3 * X)
+    return "checkpoint: new/m.onnx, output: values"
+
+
+def test_external_weights_are_part_of_a_checkpoints_hash(repo, two_graphs):
+    verdict = repo.verdict("max_regression: {mae: 0.1}", two_graphs, LABELLED, "baseline: {checkpoint: old/m.onnx}")
+    assert verdict.status == "fail" and verdict.provenance.checkpoint != verdict.provenance.baseline
+    assert not verdict.notes
+
+
+def test_graphs_that_share_their_weights_are_not_two_models(repo, two_graphs, capsys):
+    more = "baseline: {checkpoint: new/old.onnx}\ncontrols: {old: {checkpoint: new/old.onnx, fails: [b]}}"
+    repo.contract("a: {max_regression: {mae: 0.1}}\nb: {max: {mae: 1}}", two_graphs, LABELLED, more)
+    verdicts = repo.run()
+    assert_error(verdicts["a"], "m.onnx.data", "not two models")
+    assert_error(verdicts["control[old]"], "m.onnx.data")
+    assert main(["compare", "m.contract.yaml", "--arm", "a=new/old.onnx", "--arm", "b=new/m.onnx"]) == 2
+    assert "m.onnx.data" in capsys.readouterr().err
+
+
+def test_onnxruntimes_fall_back_to_the_cpu_is_noticed(repo, two_graphs, monkeypatch):
+    """This build is asked for CUDA as if it had it, and so falls back as one with no CUDA libraries does."""
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(
+        onnxruntime, "InferenceSession", lambda *given, providers: session(*given, providers=providers[1:])
+    )
+    monkeypatch.setattr(onnx_graph, "chosen_device", lambda name: "cuda")
+    assert_error(repo.verdict("max: {mae: 9}", f"{two_graphs}, device: cuda", LABELLED), "fell back to the CPU")
+    assert repo.verdict("max: {mae: 9}", two_graphs, LABELLED).provenance.device == "cpu"

@@ -221,3 +221,16 @@ def test_progress_is_drawn_on_a_terminal_and_never_in_a_log(repo):
                 screen += chunk
     assert b" up: 10 of 100 rows, " in screen
     assert progress_text("up", 500, 2000, 20) == " up: 500 of 2,000 rows, 20 a second, 1:15 left"
+
+
+def test_a_checkout_with_no_room_for_a_cache_and_one_line_tracebacks(repo):
+    repo.table(x=[1.0, 2.0], y=[1.0, 5.0])
+    repo.model("d.x")
+    checks = (
+        "a: {nuisance: {add: {min: 0.0, max: 1.0}}, search: {examples: 5}, max: {max_change: 2}}\nb: {max: {mae: 1}}"
+    )
+    repo.contract(checks, data="path: data.csv, label: y")
+    repo.write(".pytest_cache", "a file, which stops even root from making a folder here")
+    run = repo.pytest("--tb=line", "-W", "default::pytest.PytestCacheWarning")
+    assert [check["status"] for check in run.checks.values()] == ["pass", "fail"], run.out
+    assert "m.contract.yaml:5: mae 1.5" in run.out and "namespace(" not in run.out

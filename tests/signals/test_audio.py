@@ -141,3 +141,10 @@ def test_a_waveform_follows(repo, signal):
     repo.model("[wave / 2 + 1 for wave in d]")
     verdict = repo.verdict(f"signal: {signal}, expect: follows, max: {{max_change: 0}}", data=FILES)
     assert (verdict.status, value(verdict, "max_change")) == ("pass", 0)
+
+
+def test_a_wav_file_that_cannot_seek_is_read(repo):
+    soundfile.write("call.wav", np.sin(np.arange(8000) / 9) / 2, 8000, subtype="GSM610")
+    repo.table(x=["call.wav"], y=[np.abs(soundfile.read("call.wav")[0]).mean()])
+    repo.model("[np.abs(clip).mean() for clip in d]")
+    assert repo.verdict("max: {mae: 1e-6}", data="path: data.csv, input: x, type: audio, label: y").status == "pass"

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pytest_invariance.batch import Batch
 from pytest_invariance.cli.project import Project
 from pytest_invariance.cli.starter import claims
 from pytest_invariance.cli.starter.source import output_keys, require_arguments
@@ -19,6 +20,7 @@ from pytest_invariance.document import written
 from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.checks import run_check
 from pytest_invariance.engine.experiment import Experiment, Plan
+from pytest_invariance.engine.readings import whole_file_choices
 from pytest_invariance.engine.settings import Settings
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.inputs.cells import distinct
@@ -71,6 +73,17 @@ def _given(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value not in (None, "")}
 
 
+def _any_output(model: Model, batch: Batch) -> Any:
+    """Under whichever reading of the cells it runs on: only the form of its output matters here."""
+    errors = []
+    for choice in whole_file_choices(batch.data.readings):
+        try:
+            return model.predict(batch.read_as(choice))
+        except InvarianceError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 class Draft:
     def __init__(self, file: Path, project: Project, model: dict[str, Any], data: dict[str, Any]) -> None:
         self.file, self.project = file.absolute(), project
@@ -106,7 +119,7 @@ class Draft:
             data = bench.data
             rows = np.unique(np.linspace(0, len(data) - 1, 32).astype(int))
             with about(bench.tested.name):
-                outputs = rows_of(model.predict(data.batch(rows, model.device)), len(rows))
+                outputs = rows_of(_any_output(model, data.batch(rows, model.device)), len(rows))
             labels = data.column(data.label) if data.label else None
             proposed = _given(
                 output_keys(outputs, distinct(labels) if labels is not None and labels.ndim == 1 else None)

@@ -17,7 +17,7 @@ from pytest_invariance.loaders.models.archives import kind_of
 from pytest_invariance.usercode import Function
 
 _MOST_CLASSES = 1000
-_MODEL_ENDINGS = r".*\.(pt|pth|pt2|ckpt|bin|th|tar|onnx|safetensors|skops|joblib|pkl)"
+_MODEL_ENDINGS = r".*\.(pt|pth|pt2|ckpt|bin|th|tar|onnx|safetensors|skops|joblib|pkl|txt|json|ubj|cbm)"
 
 
 def source_keys(model: str, given: dict[str, Any]) -> dict[str, Any]:

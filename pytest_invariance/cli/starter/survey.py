@@ -15,6 +15,7 @@ from pytest_invariance.inputs.cells import distinct
 from pytest_invariance.lazy import np
 from pytest_invariance.loaders.data.assemble import reads_like_a_row
 from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.loaders.models.tables import column_key
 from pytest_invariance.registry import Registry, first_to_accept
 
 _LABEL_NAMES = ("label", "labels", "target", "y", "y_true", "y_test", "class", "outcome")
@@ -55,12 +56,12 @@ class Survey:
         table = first_to_accept(registry.data_formats, spec).read(spec, [])
         self.name, self.columns = table.name, table.columns
         self.types = {name: _type_of(column) for name, column in self.columns.items()}
-        spelled = {name.casefold(): name for name in self.columns}
+        spelled = {column_key(name): name for name in self.columns}
         named = [given["input"]] if "input" in given else list(given.get("inputs", []))
         for name in filter(None, [given.get("label"), *named]):
-            if name.casefold() not in spelled:
+            if column_key(name) not in spelled:
                 raise InvarianceError(f"{self.name}: {unknown('column', name, self.columns)}")
-        self.read = [spelled[name.casefold()] for name in named or fitted.columns if name.casefold() in spelled]
+        self.read = [spelled[key] for key in map(column_key, named or fitted.columns) if key in spelled]
         """The columns that the model is known to read."""
         self.ids = _ids(self.columns)
 

@@ -11,7 +11,8 @@ from pytest_invariance.cli.starter.source import source_keys
 from pytest_invariance.cli.starter.survey import Fitted, Survey, folder_keys
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.loaders.models.archives import kind_of
-from pytest_invariance.loaders.models.estimator import EstimatorModel
+
+_REMEMBER_COLUMNS = ("skops", "pickle", "lightgbm", "xgboost", "catboost", "mlflow")
 
 
 class Drafted(NamedTuple):
@@ -59,9 +60,9 @@ class Trials:
         return Survey(spec, self.project.registry, data, self._fitted(model)).readings()
 
     def _fitted(self, model: dict[str, Any]) -> Fitted:
-        if "checkpoint" not in model or kind_of(model["checkpoint"]) not in ("skops", "pickle"):
+        if "checkpoint" not in model or kind_of(model["checkpoint"]) not in _REMEMBER_COLUMNS:
             return Fitted()
         loaded = Draft(self.file, self.project, model, {"rows": [{"any": 0}]}).load()
         as_they_are = not model.keys() & {"preprocess", "preprocess_each"}
-        columns = loaded.columns if isinstance(loaded, EstimatorModel) and as_they_are else None
+        columns = (loaded.features.named or loaded.signature) if as_they_are else None
         return Fitted(columns or (), loaded.stated.classes or ())

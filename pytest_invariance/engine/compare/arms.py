@@ -17,7 +17,8 @@ from pytest_invariance.document import Keys, place_of
 from pytest_invariance.engine.lineage.record import ENDINGS, Facts, TrainingRecord, flattened
 from pytest_invariance.errors import InvarianceError, Place, about, quoted, shown_path
 from pytest_invariance.fields import File
-from pytest_invariance.files import digest_of, existing
+from pytest_invariance.files import existing
+from pytest_invariance.loaders.models.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 
@@ -63,6 +64,7 @@ def read_arms(sources: Sequence[tuple[str, str]], contract: Contract, registry: 
                     f"{shown_path(min(shared))} is in the arms {other.name} and {name}. Narrow their patterns."
                 )
         arms[name] = arm
+    refuse_shared_weights(each.path for arm in arms.values() for each in arm.checkpoints)
     return list(arms.values())
 
 
@@ -75,7 +77,7 @@ def _read_arm(name: str, source: str, contract: Contract, registry: Registry) ->
     for path in _matches(pattern):
         file = File(str(path))
         keys = model_with(contract.document["model"], Keys(overrides).put("checkpoint", file, pattern.place))
-        spec, digest = read_model(keys, "model", pattern.place, registry), digest_of(existing(file))
+        spec, digest = read_model(keys, "model", pattern.place, registry), checkpoint_digest(existing(file))
         if digest in checkpoints:
             copies.append(path)
         else:

@@ -10,11 +10,13 @@ from pathlib import Path
 from pytest_invariance.batch import Dataset, Layout
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, cell, listed
+from pytest_invariance.fields import folded
 from pytest_invariance.inputs.base import Input, InputOptions
 from pytest_invariance.inputs.cells import CELL_TYPES
+from pytest_invariance.inputs.text import TextInput
+from pytest_invariance.lazy import np
 from pytest_invariance.loaders.data.base import DataFormat, Table
 from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.data.usage import folded
 
 
 def load_data(
@@ -27,13 +29,15 @@ def load_data(
     if spec.csv.model_fields_set and reader.name != "csv":
         raise InvarianceError(f"data.csv does nothing for {spec.path}, which is read as {reader.name}. Remove it.")
     table = reader.read(spec, named)
-    columns = _spelled_as_named(table.columns, named)
+    names = _spelled_as_named(table.columns, named)
+    columns = {names[name]: column for name, column in table.columns.items()}
     if not len(next(iter(columns.values()), ())):
         raise InvarianceError(f"{table.name} has no rows, so nothing can be checked.")
     label = spec.label or table.label
     layout, declared = _inputs(spec, table, [name for name in columns if name != label])
     inputs: dict[str, Input] = {}
-    data = Dataset(table.name, columns, inputs, layout, label, table.digest)
+    readings = {names[name]: each for name, each in table.readings.items() if names[name] in declared}
+    data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings)
     for name in filter(None, [label, spec.group]):
         data.column(name)
     channels = spec.channels if "channels" in spec.model_fields_set else None
@@ -43,18 +47,19 @@ def load_data(
         with about(f"{table.name}, column {name}"):
             if type_name in CELL_TYPES:
                 column = columns[name] = _one_value_a_row(column)
+            elif len(readings.get(name, ())) == 1:  # spans count from the start of the text that the model gets
+                column = readings.pop(name)[0].of(TextInput(column, options).column, np.arange(len(column)))
             inputs[name] = types[type_name](column, options)
     return data
 
 
-def _spelled_as_named(columns: dict[str, Column], named: Collection[str]) -> dict[str, Column]:
-    """A header matches the contract whatever its case."""
-    spellings = {folded(name): name for name in named if name not in columns}
-    folds = [folded(name) for name in columns]
-    counts = Counter(folds)
+def _spelled_as_named(header: Collection[str], named: Collection[str]) -> dict[str, str]:
+    """Each column's name in the contract, which matches whatever its case."""
+    spellings = {folded(name): name for name in named if name not in header}
+    counts = Counter(map(folded, header))
     return {
-        spellings.get(fold, name) if counts[fold] == 1 and name not in named else name: column
-        for fold, (name, column) in zip(folds, columns.items(), strict=True)
+        name: spellings.get(folded(name), name) if counts[folded(name)] == 1 and name not in named else name
+        for name in header
     }
 
 

@@ -1,17 +1,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
-from pytest_invariance.files import digest_of, existing
+from pytest_invariance.files import digest_of, ending_of, existing
+from pytest_invariance.inputs.readings import Reading
 from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.loaders.data.usage import Usage
+
+USE_LOAD = "For any other format, read it in a function of your own, and name that in data.load."
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Table:
     input: str | None = None
     label: str | None = None
     """The input and the label of a format that has its own, such as class folders."""
+    readings: Mapping[str, list[Reading]] = field(default_factory=dict)
+    """For the inputs whose cells may reach the model in another form than `columns` has."""
 
 
 class DataFormat(ABC):
@@ -50,7 +55,7 @@ class FileFormat(DataFormat):
     def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]: ...
 
     def accepts(self, spec: DataSpec) -> bool:
-        return spec.path is not None and spec.path.path.suffix.lower() in self.endings
+        return spec.path is not None and ending_of(spec.path.path) in self.endings
 
     def read(self, spec: DataSpec, named: Collection[str]) -> Table:
         assert spec.path
@@ -61,7 +66,7 @@ class FileFormat(DataFormat):
 
 
 @contextmanager
-def readable_as(kind: str, way_out: str = "Save or fetch it again.") -> Iterator[None]:
+def readable_as(kind: str, way_out: str = f"Save or fetch it again. {USE_LOAD}") -> Iterator[None]:
     """Readers raise errors of every type for a damaged file, and their messages may quote its rows."""
     try:
         yield

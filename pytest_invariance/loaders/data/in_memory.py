@@ -9,9 +9,10 @@ from typing import Any
 
 from pytest_invariance.columns import Column, from_series, objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError, cell, listed, quoted
+from pytest_invariance.fields import folded
 from pytest_invariance.lazy import is_tensor, np, pd
 from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.data.usage import Usage, folded
+from pytest_invariance.loaders.data.usage import Usage
 
 EXACT_IN_FLOAT = 2**53
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pytest_invariance.columns import Column
 from pytest_invariance.errors import InvarianceError, about, listed, located
-from pytest_invariance.lazy import is_tensor, np, pd
+from pytest_invariance.lazy import is_instance, is_tensor, np, pd
 from pytest_invariance.loaders.data.base import DataFormat, Table
 from pytest_invariance.loaders.data.in_memory import (
     column_of,
@@ -25,11 +24,6 @@ from pytest_invariance.loaders.data.usage import Usage
 from pytest_invariance.usercode import guarded
 
 MOST_STREAMED_ROWS = 1_000_000
-
-
-def _is(value: object, module: str, *names: str) -> bool:
-    """Without importing a library that the user's code did not."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
 
 
 class Loaded(DataFormat):
@@ -49,17 +43,17 @@ class Loaded(DataFormat):
 
     def _columns(self, data: Any, spec: DataSpec, usage: Usage) -> tuple[dict[str, Column], bool]:
         """With whether the columns were named by position."""
-        if _is(data, "datasets", "DatasetDict", "IterableDatasetDict"):
+        if is_instance(data, "datasets", "DatasetDict", "IterableDatasetDict"):
             raise InvarianceError(f"it has the splits {listed(data)}. Return the one to test on.")
-        if _is(data, "torch.utils.data", "DataLoader"):
+        if is_instance(data, "torch.utils.data", "DataLoader"):
             raise InvarianceError("it is a DataLoader, which gives batches. Return its `.dataset`.")
-        if _is(data, "datasets", "Dataset"):
+        if is_instance(data, "datasets", "Dataset"):
             return _columns_of_hugging_face(data, spec), False
         if isinstance(data, pd.DataFrame):
             return columns_of_frame(data), False
         if isinstance(data, Mapping):
             return columns_of_arrays(data, usage), False
-        if _is(data, "torch.utils.data", "TensorDataset") and type(data).__name__ == "TensorDataset":
+        if is_instance(data, "torch.utils.data", "TensorDataset") and type(data).__name__ == "TensorDataset":
             data = data.tensors
         if isinstance(data, tuple | np.ndarray) or is_tensor(data):
             return _columns_of_parts(data if isinstance(data, tuple) else (data,), spec, usage), True
@@ -84,7 +78,7 @@ def _rows(data: Any) -> list[Any]:
     if (
         indexed
         and not isinstance(data, str | bytes | pd.Series)
-        and not _is(data, "torch.utils.data", "IterableDataset")
+        and not is_instance(data, "torch.utils.data", "IterableDataset")
     ):
         return [data[index] for index in range(len(data))]
     if not isinstance(data, Iterable) or isinstance(data, str | bytes | set):
@@ -104,7 +98,7 @@ def _columns_of_hugging_face(data: Any, spec: DataSpec) -> dict[str, Column]:
         raise InvarianceError("its `with_transform` would be passed over. Move that to model.preprocess, or use `map`.")
     columns = columns_of_arrow(data.with_format("arrow")[:])
     for name, feature in data.features.items():
-        if _is(feature, "datasets", "ClassLabel"):
+        if is_instance(feature, "datasets", "ClassLabel"):
             codes = np.nan_to_num(columns[name], nan=-1).astype(int)  # -1 is a test split's hidden label
             by_index = name == spec.label and spec.label_map and not spec.label_map.keys() & set(feature.names)
             if by_index or len(set(feature.names)) < len(feature.names):

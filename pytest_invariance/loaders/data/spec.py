@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -23,6 +23,7 @@ from pytest_invariance.fields import (
     Whole,
     Words,
     as_list,
+    folded,
 )
 
 SOURCES = ("path", "load", "rows", "template")
@@ -30,6 +31,7 @@ MOST_TEMPLATE_ROWS = 1_000_000
 MOST_TEMPLATE_CHARACTERS = 200_000_000
 SLOT = re.compile(r"\{(\w+)\}")
 CellType = Literal["text", "number", "integer", "boolean", "date"]
+Cells = Literal["pandas", "tidy", "skipinitialspace"]
 
 
 def _character(text: str) -> str:
@@ -64,13 +66,29 @@ def _date_format(text: str) -> str:
 _Character = Annotated[Name, AfterValidator(_character)]
 
 
+def _cells(value: Any) -> Any:
+    for name in value.values() if isinstance(value, dict) else [value]:
+        if name not in (None, *get_args(Cells)):
+            raise ValueError(unknown("value", name, get_args(Cells)))
+    return value
+
+
 class CsvOptions(Schema):
+    cells: Annotated[Cells | dict[Name, Cells] | None, BeforeValidator(_cells)] = Field(
+        None,
+        description="How the model's training script read cells: `pandas`, `tidy` or `skipinitialspace`, for the file "
+        "or as `{column: reading}`. Default: found by trying them on the model.",
+    )
     delimiter: _Character | None = Field(None, description="The character between fields. Default: found in the file.")
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     encoding: Annotated[Name, AfterValidator(_encoding)] | None = Field(
         None, description="Such as `cp1252`. Default: UTF-8, or UTF-16 where the file starts with its mark."
     )
     skip_rows: Annotated[Whole, Field(ge=0)] | None = Field(None, description="Lines to pass over at the top.")
+    skip_footer: Annotated[Whole, Field(ge=0)] | None = Field(
+        None, description="Lines to pass over at the end, such as a total."
+    )
+    sheet: Name | None = Field(None, description="The sheet of a workbook that has several.")
     names: Names | None = Field(None, description="The columns of a file that has no header.")
     quote: Annotated[Name, AfterValidator(_quote)] | None = Field(
         None, description='The character around quoted fields, or `none`. Default: `"`, and none in a .tsv file.'
@@ -80,6 +98,11 @@ class CsvOptions(Schema):
     date_format: Annotated[Name, AfterValidator(_date_format)] | None = Field(
         None, description="How dates are written where day and month could be mistaken, such as `%d/%m/%Y`."
     )
+
+    def cells_of(self, column: str) -> str | None:
+        if not isinstance(self.cells, dict):
+            return self.cells
+        return next((cells for name, cells in self.cells.items() if folded(name) == folded(column)), None)
 
 
 def _typed_inputs(value: Any) -> Any:
@@ -105,7 +128,9 @@ class DataSpec(Schema):
     label: Name | None = Field(None, description="The column of right answers.")
     label_map: dict[Name, Name] | None = Field(None, description="From the label's values to class names.")
     group: Name | None = Field(None, description="A column whose rows are not independent. Bounds count its groups.")
-    csv: CsvOptions = Field(CsvOptions.model_construct(), description="How a CSV or TSV file is written.")
+    csv: CsvOptions = Field(
+        CsvOptions.model_construct(), description="How a CSV file, a TSV file or a workbook is read."
+    )
     channels: Literal["first", "last"] = Field("first", description="Where an array's channels are.")
     range: tuple[Number, Number] | None = Field(None, description="The values of black and white in an image array.")
     sample_rate: Count | None = Field(None, description="The rate that audio is brought to, in Hz.")

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Collection
 
+from pytest_invariance.fields import folded
 from pytest_invariance.inputs.cells import CELL_TYPES
 from pytest_invariance.loaders.data.spec import DataSpec
-
-
-def folded(name: str) -> str:
-    """The form in which a header is matched with the contract."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 class Usage:

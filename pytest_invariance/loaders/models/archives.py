@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 import zlib
 from abc import abstractmethod
@@ -16,7 +17,20 @@ from pytest_invariance.files import existing
 from pytest_invariance.loaders.models.base import Model, ModelFormat
 from pytest_invariance.loaders.models.spec import ModelSpec
 
-FileKind = Literal["torch", "torchscript", "export", "safetensors", "onnx", "skops", "pickle", "folder"]
+FileKind = Literal[
+    "torch",
+    "torchscript",
+    "export",
+    "safetensors",
+    "onnx",
+    "skops",
+    "pickle",
+    "lightgbm",
+    "xgboost",
+    "catboost",
+    "mlflow",
+    "folder",
+]
 
 FETCH_AGAIN = "Save or fetch it again."
 _ZIP = b"PK\x03\x04"
@@ -27,6 +41,11 @@ _TELLING_MEMBERS: dict[str, FileKind] = {
     "constants.pkl": "torchscript",
     "data.pkl": "torch",
     "schema.json": "skops",
+}
+_OPENINGS: dict[FileKind, bytes] = {
+    "lightgbm": rb"tree\r?\nversion=",
+    "xgboost": rb'binf|\s*\{\s*"learner"|\{(L\0{7}|[iU])\x07learner',
+    "catboost": rb'CBM1|\s*\{\s*"(ctr_data|features_info)"',
 }
 _ENDINGS: dict[str, FileKind] = {
     "onnx": "onnx",
@@ -41,7 +60,7 @@ _ENDINGS: dict[str, FileKind] = {
 
 def kind_of(path: Path) -> FileKind | None:
     if path.is_dir():
-        return "folder"
+        return "mlflow" if any(path.glob("MLmodel*")) else "folder"
     try:
         with path.open("rb") as file:
             head = file.read(32)
@@ -53,6 +72,8 @@ def kind_of(path: Path) -> FileKind | None:
         return None
     if _OLD_TORCH in head:
         return "torch"
+    if opening := next((kind for kind, pattern in _OPENINGS.items() if re.match(pattern, head)), None):
+        return opening
     if head[4:10] == b'\0\0\0\0{"':
         return "safetensors"
     by_ending = next((_ENDINGS[ending] for ending in path.name.lower().split(".")[:0:-1] if ending in _ENDINGS), None)

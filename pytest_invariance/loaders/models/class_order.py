@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_invariance.errors import InvarianceError, listed, quoted
+from pytest_invariance.fields import class_key
 
 _SHORTEST_ABBREVIATION = 3
 
 
 def positions(declared: Sequence[str], own: Sequence[str], *, may_reorder: bool) -> list[int] | None:
     """Where each declared class is in the model's output. None where nothing has to move."""
-    wanted, found = [name.casefold() for name in declared], [name.casefold() for name in own]
+    wanted, found = list(map(class_key, declared)), list(map(class_key, own))
     if may_reorder and wanted != found and sorted(wanted) == sorted(set(found)):
         place = {name: index for index, name in enumerate(found)}
         return [place[name] for name in wanted]

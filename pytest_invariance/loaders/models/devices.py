@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from pytest_invariance.errors import InvarianceError, listed, quoted, unknown
 from pytest_invariance.lazy import torch
@@ -32,6 +34,26 @@ def chosen_device(name: str) -> str:
     )
 
 
+def is_offloaded(module: torch.nn.Module) -> bool:
+    """accelerate leaves such weights on `meta`, and brings each in for its layer's turn."""
+    return any(weight.is_meta for weight in module.parameters()) and any(_hooks(module))
+
+
+def _hooks(module: torch.nn.Module) -> Iterator[Any]:
+    for layer in module.modules():
+        if hook := getattr(layer, "_hf_hook", None):
+            yield from getattr(hook, "hooks", [hook])
+
+
+def placement_of(module: torch.nn.Module) -> str | None:
+    """The accelerator that the user's own code has put it on, if any."""
+    devices = [weight.device for weight in module.parameters()]
+    if is_offloaded(module):
+        executing = (getattr(hook, "execution_device", None) for hook in _hooks(module))
+        devices += [torch.device(device) for device in executing if device is not None]
+    return next((str(device) for device in devices if device.type not in ("cpu", "meta")), None)
+
+
 def float_types(module: torch.nn.Module) -> set[torch.dtype]:
     return {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
 
@@ -42,6 +64,18 @@ def epsilon_on(device: str, module: torch.nn.Module) -> float:
     if not device.startswith("cuda") or torch.cuda.get_device_capability(device) < (8, 0):
         return epsilon
     # By default cuDNN runs convolutions and recurrent layers in TF32, and matrix products are exact.
-    uses_cudnn = any(weight.ndim > 2 or "weight_hh" in name for name, weight in module.named_parameters())
-    in_tf32 = torch.backends.cuda.matmul.allow_tf32 or (uses_cudnn and torch.backends.cudnn.allow_tf32)
-    return max(epsilon, _TF32_EPSILON) if in_tf32 else epsilon
+    used = {
+        "matmul": True,
+        "conv": any(weight.ndim > 2 for weight in module.parameters()),
+        "rnn": any("weight_hh" in name for name, _ in module.named_parameters()),
+    }
+    return max(epsilon, _TF32_EPSILON) if any(used[each] and _in_tf32(each) for each in used) else epsilon
+
+
+def _in_tf32(operation: str) -> bool:
+    """Once `fp32_precision` has been set, reading `allow_tf32` raises. torch before 2.9 has only the latter."""
+    backends: Any = torch.backends
+    library = backends.cuda.matmul if operation == "matmul" else backends.cudnn
+    if not hasattr(backends, "fp32_precision"):
+        return bool(library.allow_tf32)
+    return bool(getattr(backends.cudnn, operation, library).fp32_precision == "tf32")

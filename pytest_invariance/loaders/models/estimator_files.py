@@ -45,13 +45,13 @@ class Skops(WholeModelFormat):
     kinds = ("skops",)
 
     def read(self, path: Path, spec: ModelSpec) -> Model:
-        with unpickling():
+        with unpickling() as notes:
             skops = extra("skops.io", "sklearn", "A skops file")
             held = skops.get_untrusted_types(file=path)
             if doubtful := [name for name in held if name not in _TREES]:
                 require_trust(spec, f"it holds {listed(doubtful)}, which skops does not vouch for", "export to ONNX")
             estimator = skops.load(path, trusted=held)
-        return adopt(_unbundled(estimator, spec.weights), spec)
+        return adopt(_unbundled(estimator, spec.weights), spec).noting(notes)
 
 
 class Joblib(WholeModelFormat):
@@ -62,6 +62,6 @@ class Joblib(WholeModelFormat):
 
     def read(self, path: Path, spec: ModelSpec) -> Model:
         require_trust(spec, "it is a pickle", "save it with skops, or export to ONNX")
-        with unpickling():
+        with unpickling() as notes:
             estimator = extra("joblib", "sklearn", "A joblib file").load(path)
-        return adopt(_unbundled(estimator, spec.weights), spec)
+        return adopt(_unbundled(estimator, spec.weights), spec).noting(notes)

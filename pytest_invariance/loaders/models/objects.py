@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from pytest_invariance.batch import Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.files import existing
-from pytest_invariance.lazy import is_module
+from pytest_invariance.lazy import is_instance, is_module
 from pytest_invariance.loaders.models.base import Model, ModelFormat
+from pytest_invariance.loaders.models.boosters import BoosterModel, booster_in
 from pytest_invariance.loaders.models.class_order import positions
-from pytest_invariance.loaders.models.devices import chosen_device
+from pytest_invariance.loaders.models.devices import chosen_device, placement_of
 from pytest_invariance.loaders.models.estimator import EstimatorModel
+from pytest_invariance.loaders.models.huggingface.sentences import SentenceEmbedder
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_module import TorchModel
 
@@ -30,6 +33,8 @@ class FunctionModel(Model):
 
 def adopt(thing: Any, spec: ModelSpec) -> Model:
     """A torch module, an estimator or a function, as a model."""
+    if is_instance(thing, "sentence_transformers", "SentenceTransformer"):
+        return SentenceEmbedder(thing, spec)
     if is_module(thing):
         names = getattr(getattr(thing, "config", None), "id2label", None)  # a Hugging Face model's
         if spec.classes and isinstance(names, dict) and len(names) == len(spec.classes):
@@ -37,6 +42,12 @@ def adopt(thing: Any, spec: ModelSpec) -> Model:
         return TorchModel(thing, spec)
     if isinstance(thing, type):
         raise InvarianceError(f"it is the class {thing.__name__}, not a model made from it. Use `factory` or `load`.")
+    if is_instance(thing, "lightgbm", "Booster") or is_instance(thing, "xgboost", "Booster"):
+        booster = booster_in(thing)
+        assert booster
+        return BoosterModel(booster, spec)
+    if is_instance(thing, "catboost", "CatBoost") and not hasattr(thing, "predict_proba") and len(thing.classes_):
+        thing = sys.modules["catboost"].to_classifier(thing)  # what `catboost.train` returns predicts raw scores
     if callable(thing) and not hasattr(thing, "predict_proba"):
         return FunctionModel(thing, spec)
     if hasattr(thing, "predict") or hasattr(thing, "transform"):
@@ -46,8 +57,7 @@ def adopt(thing: Any, spec: ModelSpec) -> Model:
 
 def device_of(thing: Any) -> str:
     """Where a model that is already in memory keeps its weights."""
-    weights = next(thing.parameters(), None) if hasattr(thing, "parameters") else None
-    return str(getattr(weights, "device", "cpu")).removesuffix(":0")
+    return (placement_of(thing) if is_module(thing) else None) or "cpu"
 
 
 class Predict(ModelFormat):

@@ -15,6 +15,7 @@ from pytest_invariance.loaders.models.devices import chosen_device
 from pytest_invariance.loaders.models.nested import in_sized_batches
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.tables import matrix_of
+from pytest_invariance.outputs.decision import LIKELIEST
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 _CUDA = "CUDAExecutionProvider"
@@ -38,6 +39,14 @@ class OnnxModel(Model):
                 "it is truncated or corrupt, its external data is missing, or it is too new for this onnxruntime:\n"
                 + shortened(str(error), 500)
             ) from None
+        if gpu and _CUDA not in self.session.get_providers():  # it only logs that its CUDA libraries did not load
+            if spec.device != "auto":
+                raise InvarianceError(
+                    f"onnxruntime could not start on {self.device}, and fell back to the CPU. Install the CUDA and "
+                    "cuDNN versions that it was built for, or write `device: cpu`."
+                )
+            self.device = "cpu"
+        self.session.disable_fallback()
         self.inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
         self._output_names = [output.name for output in outputs]
         self._fixed_rows = next((i.shape[0] for i in self.inputs if i.shape and isinstance(i.shape[0], int)), None)
@@ -46,7 +55,7 @@ class OnnxModel(Model):
         self._scores, self._labels = _classifier_outputs(outputs)
         self._own_classes = _class_labels(path) if self._scores else []
         if self._own_classes:
-            self.state(Stated("probabilities", [str(name) for name in self._own_classes]))
+            self.state(Stated("probabilities", [str(name) for name in self._own_classes], rule=LIKELIEST))
 
     def forward(self, prepared: Any) -> Any:
         feeds = {
@@ -56,7 +65,10 @@ class OnnxModel(Model):
         if not self._own_classes or self.spec.select is not None:
             return outputs if len(outputs) > 1 or self.spec.select is not None else next(iter(outputs.values()))
         if self.spec.output != "labels":
-            return self.in_class_order(outputs[self._scores])
+            scores = self.in_class_order(outputs[self._scores])
+            if self._labels and self.decides_by_own_rule:
+                self.require_own_decisions(scores, outputs[self._labels])
+            return scores
         decided = outputs[self._labels] if self._labels else objects(self._own_classes)[outputs[self._scores].argmax(1)]
         return self.under_declared_names(decided)
 

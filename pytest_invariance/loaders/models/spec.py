@@ -107,7 +107,7 @@ class ModelSpec(Schema):
     def brings_more_than_weights(self) -> bool:
         """A Hugging Face name or folder also supplies the tokenizer, the output and the classes."""
         alone = self.checkpoint if not (self.factory or self.load) else None
-        return bool(self.huggingface or (alone and alone.path.is_dir()))
+        return bool(self.huggingface or (alone and alone.path.is_dir() and not (alone.path / "MLmodel").exists()))
 
     @property
     def name(self) -> str:

@@ -100,11 +100,15 @@ def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
 
 
 @contextmanager
-def unpickling() -> Iterator[None]:
-    """Tells a pickle whose classes are not here from one that is damaged."""
+def unpickling() -> Iterator[list[str]]:
+    """Tells a pickle whose classes are not here from one that is damaged.
+
+    Warnings are dropped, but for scikit-learn's that another version saved the model. The list gets a note of that.
+    """
+    notes: list[str] = []
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        with warnings.catch_warnings(action="always", record=True) as caught:
+            yield notes
     except (InvarianceError, MemoryError):
         raise
     except (ImportError, AttributeError) as error:
@@ -116,3 +120,10 @@ def unpickling() -> Iterator[None]:
         raise InvarianceError(
             f"it is truncated or corrupt, or from another version of its library. {FETCH_AGAIN}\n{described(error)}"
         ) from error
+    stale: list[Any] = [each.message for each in caught or () if each.category.__name__ == "InconsistentVersionWarning"]
+    for warning in stale[:1]:
+        notes.append(
+            f"The model was saved by scikit-learn {warning.original_sklearn_version} and is run by "
+            f"{warning.current_sklearn_version}, so it may not predict as it did (InconsistentVersionWarning)."
+        )
+        warnings.warn(warning, stacklevel=1)

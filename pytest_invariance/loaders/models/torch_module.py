@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 from pytest_invariance.batch import Batch
 from pytest_invariance.errors import InvarianceError, listed
-from pytest_invariance.lazy import Array, is_tensor, np, pd, torch
+from pytest_invariance.lazy import is_tensor, np, pd, torch
 from pytest_invariance.loaders.models.base import Model
-from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on, float_types
+from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on, float_types, is_offloaded, placement_of
 from pytest_invariance.loaders.models.nested import mapped
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.tables import matrix_of
@@ -27,20 +28,24 @@ class TorchModel(Model):
         """Makes the module this model's, ready to run."""
         module = module.module if isinstance(module, torch.nn.DataParallel) else module
         _refuse_nan(module)
-        placed = next((weight.device for weight in module.parameters() if weight.device.type != "cpu"), None)
-        if placed and self.spec.device == "auto":  # by the user's own code, perhaps over several devices
-            self.device = str(placed)
+        placed = placement_of(module)
+        if (placed and self.spec.device == "auto") or is_offloaded(module):  # by the user's code, perhaps in parts
+            self.device = placed or "cpu"
+            if self.spec.device != "auto" and not self.device.startswith(self.spec.device):
+                raise InvarianceError(
+                    f"accelerate runs it on {self.device} with weights offloaded, so it cannot move to "
+                    f"{self.spec.device}. Write `device: auto`, or change its `device_map`."
+                )
         else:
             self.device = chosen_device(self.spec.device)
             module.to(self.device)
         if self.spec.samples:
             _refuse_batch_statistics(module)
-        self.module = module if self.spec.samples else self.evaluating(module)
+        else:
+            with suppress(NotImplementedError):  # an exported graph's mode was fixed when it was exported
+                module.eval()
+        self.module = module
         self._read_precision()
-
-    def evaluating(self, module: torch.nn.Module) -> torch.nn.Module:
-        module.eval()  # an override of `train` may return nothing
-        return module
 
     def _read_precision(self) -> None:
         types = float_types(self.module)
@@ -65,13 +70,11 @@ class TorchModel(Model):
 
     def _tensor(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind in "iufbc":
-            value = torch.from_numpy(self._native(value))
+            # torch takes no reversed, read-only or big-endian array.
+            value = torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
+        if is_tensor(value) and value.dtype == torch.float64 and self.device.startswith("mps"):
+            value = value.float()  # Apple's GPUs have no float64
         return value.to(self.device) if callable(getattr(value, "to", None)) else value  # a batch of graphs too
-
-    def _native(self, array: Array) -> Array:
-        """torch takes no reversed, read-only or big-endian array, and Apple's GPUs no float64."""
-        narrowed = array.dtype == np.float64 and self.device.startswith("mps")
-        return np.require(array, np.float32 if narrowed else array.dtype.newbyteorder("="), ["C", "W"])
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, pd.DataFrame):

@@ -22,10 +22,11 @@ class Unknown(ModelFormat):
         with opened(spec) as path:
             if path.is_dir():
                 raise InvarianceError(
-                    "it is a folder with no config.json. Name a file, or the folder that `save_pretrained` wrote. "
-                    "Merge a LoRA adapter first, or read the model in a `load` function."
+                    "it is a folder with no config.json or MLmodel. Name a file, or the folder that "
+                    "`save_pretrained` wrote. Merge a LoRA adapter first, or read the model in a `load` function."
                 )
             raise InvarianceError(
                 "it is corrupt, or in none of the formats that stand alone: ONNX, torch.export, TorchScript, skops, "
-                "joblib or a Hugging Face folder. For any other, name a function that reads it in model.load."
+                "joblib, LightGBM, XGBoost, CatBoost, or a Hugging Face or MLflow folder. For any other, name a "
+                "function that reads it in model.load."
             )

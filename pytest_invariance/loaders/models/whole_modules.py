@@ -30,10 +30,8 @@ class ExportedModel(TorchModel):
         with warnings.catch_warnings(action="ignore"):
             module = move_to_device_pass(program, chosen_device(spec.device)).module()
         super().__init__(module, spec)
-        self._by_position = not program.call_spec.in_spec.child(1).num_leaves
-
-    def evaluating(self, module: torch.nn.Module) -> torch.nn.Module:
-        return module  # its mode was fixed when it was exported
+        arguments = program.call_spec.in_spec
+        self._by_position = not arguments.unflatten(range(arguments.num_leaves))[1]
 
     def forward(self, prepared: Any) -> Any:
         return self.call(self._run, prepared)

@@ -52,7 +52,7 @@ class ImageTransform(ColumnTransform):
     def edit(self, values: Column, draws: Draws, batch: Batch) -> Column:
         layout, edited = self.layout(batch.data), values.copy()
         exact = np.result_type(layout.dtype, np.float32)
-        device = "cpu" if exact != np.float32 and batch.device == "mps" else batch.device  # MPS has no float64
+        device = "cpu" if exact != np.float32 and batch.device.startswith("mps") else batch.device  # MPS has no float64
         for rows in _pieces(values, self.acts_on(draws), _CPU_VALUES if device == "cpu" else _GPU_VALUES):
             stack = np.stack(values[rows]) if values.dtype == object else values[rows]
             stored = torch.from_numpy(layout.planes(stack)).to(device)

@@ -1,1 +1,1 @@
-"""CSV and TSV files: `layout` finds the table, `splitting` parts its fields, and `cells` gives them types."""
+"""CSV, TSV and workbooks. pandas parses them; this finds the table, guards against lost rows, and reads cells."""

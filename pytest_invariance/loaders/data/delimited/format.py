@@ -1,47 +1,52 @@
-"""From a file to named columns."""
+"""From a file to named columns, and the readings of those that the model gets."""
 
 from __future__ import annotations
 
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from pytest_invariance.columns import Column
-from pytest_invariance.errors import InvarianceError, quoted, unknown
-from pytest_invariance.files import text_of
+from pytest_invariance.errors import InvarianceError, about, listed, located, quoted, shown_path, unknown
+from pytest_invariance.fields import folded
+from pytest_invariance.files import digest_of, ending_of, existing
+from pytest_invariance.inputs.readings import TIDY, Reading
 from pytest_invariance.lazy import Array
-from pytest_invariance.loaders.data.base import FileFormat
+from pytest_invariance.loaders.data.base import USE_LOAD, DataFormat, Table
 from pytest_invariance.loaders.data.delimited import faults
-from pytest_invariance.loaders.data.delimited.cells import Cells, without_markers
-from pytest_invariance.loaders.data.delimited.layout import Layout, Record, find_layout
-from pytest_invariance.loaders.data.delimited.splitting import split
+from pytest_invariance.loaders.data.delimited.layout import Fields, Layout, find_layout
+from pytest_invariance.loaders.data.delimited.parsing import parse
+from pytest_invariance.loaders.data.delimited.readings import distinct_readings
+from pytest_invariance.loaders.data.delimited.sources import WORKBOOKS, Source, from_text, from_workbook
+from pytest_invariance.loaders.data.delimited.tidy import TextColumn, Tidied, without_markers
 from pytest_invariance.loaders.data.spec import CellType, CsvOptions, DataSpec
-from pytest_invariance.loaders.data.usage import Usage, folded
+from pytest_invariance.loaders.data.usage import Usage
 
-_WHICH_ENCODING = (
-    "Save it as UTF-8, or name its encoding in data.csv.encoding; Excel on Windows often writes cp1252. "
-    "A workbook or an archive must be exported or unpacked first."
-)
+_USUAL_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOKS)
+_READ_TWO_WAYS = ("table", "category", "text")
 
 
-class Delimited(FileFormat):
+class Delimited(DataFormat):
     name = "csv"
     fallback = True
 
     def accepts(self, spec: DataSpec) -> bool:
         return spec.path is not None
 
-    def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]:
-        content = text_of(path, spec.csv.encoding, _WHICH_ENCODING).encode(errors="replace")
-        if (binary := content.find(b"\0")) >= 0:
-            line = content.count(b"\n", 0, binary) + 1
-            raise InvarianceError(f"line {line} holds a zero byte, which no text has. {_WHICH_ENCODING}")
-        with _fields_of_any_size():
-            layout = find_layout(content, spec.csv, usage.named, tabs=path.suffix.lower() == ".tsv")
-            sample = layout.sample() if layout.names else []
-            return _columns(layout, sample, spec.csv, usage) if sample else {}
+    def read(self, spec: DataSpec, named: Collection[str]) -> Table:
+        assert spec.path
+        path, usage = existing(spec.path), Usage(spec, named)
+        ending = ending_of(path)
+        with located(spec.path.place), about(shown_path(path)), _fields_of_any_size():
+            source = from_workbook(path, spec.csv) if ending in WORKBOOKS else from_text(path, spec.csv)
+            try:
+                columns, readings = _read(source, usage, ending)
+            except InvarianceError as error:
+                error.message += "" if ending in _USUAL_ENDINGS else f"\nIt was read as delimited text. {USE_LOAD}"
+                raise
+        return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings)
 
 
 @contextmanager
@@ -53,28 +58,85 @@ def _fields_of_any_size() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _columns(layout: Layout, sample: list[Record], options: CsvOptions, usage: Usage) -> dict[str, Column]:
+def _read(source: Source, usage: Usage, ending: str) -> tuple[dict[str, Column], dict[str, list[Reading]]]:
+    options = source.options
+    layout = find_layout(source.content, options, usage.named, tabs=ending == ".tsv")
+    if not (layout.names and layout.sample):
+        return {}, {}
     names = _distinct_names(layout.names, usage)
-    declared = _declared_types(names, options, usage)
-    undeclared = [index for index, name in enumerate(names) if not declared[name] and options.decimal != ","]
-    numbers, splits = split(layout, sample, undeclared)
-    faults.refuse_repeated_header(layout, splits)
-    if options.quote is None and layout.quote and layout.quote.encode() in layout.content:
-        faults.refuse_swallowed_rows(layout, splits)
+    if ending not in _USUAL_ENDINGS and usage.named and not usage.named & {*map(folded, names)}:
+        raise InvarianceError(f"its header has none of the columns {listed(sorted(usage.named), quoted)}.")
+    declared = _declared_types(names, source, usage)
+    as_text = [index for index, type_name in enumerate(declared) if type_name or options.decimal == ","]
+    parsed = parse(layout, as_text)
+    faults.refuse_lost_or_false_rows(layout, parsed, options, is_csv=ending == ".csv")
+    tidied = _tidied(layout, dict(zip(names, parsed, strict=False)), declared, options, usage)
 
-    def cells(name: str, codes: Array, texts: Array) -> Cells:
-        own = CsvOptions.model_construct() if usage.is_verbatim(name) else options
-        return Cells(name, codes, texts, own, declared[name], usage.reads(name), lambda row: layout.record(row).line)
+    readings = {}
+    inputs = [index for index, name in enumerate(tidied) if usage.input_type(name) in _READ_TWO_WAYS]
+    inputs = [
+        index for index in inputs if declared[index] in (None, "text") and options.cells_of(names[index]) != "tidy"
+    ]
+    as_written = _as_pandas_splits_it(layout, options, as_text, parsed) if inputs else parsed
+    for index in inputs:
+        name, ways = names[index], {"pandas": as_written[index], "skipinitialspace": parsed[index]}
+        chosen = options.cells_of(name)
+        kind = "verbatim" if usage.is_verbatim(name) else declared[index]
+        found = distinct_readings(tidied[name], {chosen: ways[chosen]} if chosen else ways, options, kind)
+        if found != [TIDY]:
+            readings[name] = found[1:] if chosen else found
+    return {name: each.column for name, each in tidied.items()}, readings
 
-    texts = {index: cells(names[index], *column) for index, column in splits.items()}
-    marks = {each.marks[0] for each in texts.values() if each.declared != "text" and len(each.marks) == 1}
-    marks |= {"."} if any(column.dtype.kind == "f" for column in numbers.values()) else set()
-    return {
-        name: without_markers(numbers[index], options)
-        if index in numbers
-        else texts[index].typed(layout.delimiter, marks)
-        for index, name in enumerate(names)
+
+def _tidied(
+    layout: Layout,
+    parsed: dict[str, Array | Fields],
+    declared: list[CellType | None],
+    options: CsvOptions,
+    usage: Usage,
+) -> dict[str, Tidied]:
+    def line_of(row: int) -> int:
+        return layout.record(row).line
+
+    texts = {
+        name: TextColumn(
+            name, fields, CsvOptions.model_construct() if usage.is_verbatim(name) else options, kind, line_of
+        )
+        for (name, fields), kind in zip(parsed.items(), declared, strict=False)
+        if isinstance(fields, Fields)
     }
+    marks = {each.marks[0] for each in texts.values() if each.declared != "text" and len(each.marks) == 1}
+    marks |= {"." for column in parsed.values() if not isinstance(column, Fields) and column.dtype.kind == "f"}
+
+    def typed(column: TextColumn) -> Tidied:
+        try:
+            return column.typed(layout.delimiter, marks, dates=usage.reads(column.name))
+        except InvarianceError as error:
+            is_input = usage.input_type(column.name) in _READ_TWO_WAYS and not column.declared
+            left_to_pandas = is_input and options.cells_of(column.name) not in (None, "tidy")
+            if left_to_pandas or not (column.declared or usage.reads(column.name)):
+                return column.as_text()
+            if is_input:
+                error.message += " If the model was trained on it as pandas reads it, set `csv: {cells: pandas}`."
+            raise
+
+    return {
+        name: Tidied(without_markers(fields, options)) if not isinstance(fields, Fields) else typed(texts[name])
+        for name, fields in parsed.items()
+    }
+
+
+def _as_pandas_splits_it(
+    layout: Layout, options: CsvOptions, as_text: list[int], parsed: list[Array | Fields]
+) -> list[Array | Fields]:
+    """By default pandas keeps padding, and heeds quotes in a TSV too. A split that loses rows trained no model."""
+    default = replace(layout, quote='"' if options.quote is None else options.quote, skips_padding=False)
+    signs = [f"{layout.delimiter} ", "\n ", *([default.quote] if default.quote != layout.quote else [])]
+    if layout.content.startswith(b" ") or any(sign.encode() in layout.content for sign in signs):
+        with suppress(InvarianceError):
+            if [*map(len, split := parse(default, as_text))] == [*map(len, parsed)]:
+                return split
+    return parsed
 
 
 def _distinct_names(header: Collection[str], usage: Usage) -> list[str]:
@@ -92,9 +154,12 @@ def _distinct_names(header: Collection[str], usage: Usage) -> list[str]:
     return names
 
 
-def _declared_types(names: list[str], options: CsvOptions, usage: Usage) -> dict[str, CellType | None]:
-    for name in options.types:
-        if folded(name) not in map(folded, names):
-            raise InvarianceError(f"data.csv.types: {unknown('column', name, names)}")
-    types = {folded(name): type_name for name, type_name in options.types.items()}
-    return {name: "text" if usage.is_verbatim(name) else types.get(folded(name)) for name in names}
+def _declared_types(names: list[str], source: Source, usage: Usage) -> list[CellType | None]:
+    options = source.options
+    for key, columns in [("types", options.types), ("cells", options.cells)]:
+        for name in columns if isinstance(columns, dict) else ():
+            if folded(name) not in map(folded, names):
+                raise InvarianceError(f"data.csv.{key}: {unknown('column', name, names)}")
+    types: dict[str, CellType] = {folded(names[index]): "date" for index in source.date_columns if index < len(names)}
+    types |= {folded(name): type_name for name, type_name in options.types.items()}
+    return ["text" if usage.is_verbatim(name) else types.get(folded(name)) for name in names]

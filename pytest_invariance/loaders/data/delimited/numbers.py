@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-OTHER_MARK = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " \u00a0\u202f'\u2019"
 
 
 def _grammar(mark: str) -> re.Pattern[str]:
-    point, group = re.escape(mark), f"[{OTHER_MARK[mark]}{_SPACERS}]"
+    point, group = re.escape(mark), f"[{_OTHER_MARK[mark]}{_SPACERS}]"
     lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
     grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+{lakhs}"
     digits = rf"(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+"
@@ -18,7 +18,7 @@ def _grammar(mark: str) -> re.Pattern[str]:
     return re.compile(rf"[-+\u2212]?(?:(?:{digits})(?:{exponent})?|inf|infinity)", re.ASCII | re.IGNORECASE)
 
 
-NUMBER = {mark: _grammar(mark) for mark in OTHER_MARK}
+NUMBER = {mark: _grammar(mark) for mark in _OTHER_MARK}
 LEADING_ZERO = re.compile(r"0\d", re.ASCII)
 WHOLE = re.compile(r"[-+]?\d+", re.ASCII)
 
@@ -29,5 +29,5 @@ def is_number(text: str) -> bool:
 
 def respelled(numbers: Iterable[str], mark: str) -> list[str]:
     """As Python writes them."""
-    table = str.maketrans(f"{mark}\u2212", ".-", OTHER_MARK[mark] + _SPACERS)
+    table = str.maketrans(f"{mark}\u2212", ".-", _OTHER_MARK[mark] + _SPACERS)
     return "\n".join(numbers).translate(table).split()

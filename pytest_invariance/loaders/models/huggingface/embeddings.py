@@ -1,67 +1,29 @@
-"""A text as one vector, pooled as sentence-transformers would pool it."""
+"""A text as one vector."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.errors import InvarianceError, listed
-from pytest_invariance.lazy import torch
-from pytest_invariance.loaders.models.base import Stated
-from pytest_invariance.loaders.models.huggingface.source import Source
+from pytest_invariance.batch import Batch
+from pytest_invariance.lazy import extra, torch
+from pytest_invariance.loaders.models.archives import require_trust
+from pytest_invariance.loaders.models.base import Model, Stated
+from pytest_invariance.loaders.models.devices import chosen_device
+from pytest_invariance.loaders.models.huggingface.sentences import SentenceEmbedder
+from pytest_invariance.loaders.models.huggingface.source import Source, transformers
 from pytest_invariance.loaders.models.huggingface.text import TextTask
 
-
-def _mean(states: Any, weights: Any) -> Any:
-    return (states * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
-
-
-def _at(states: Any, positions: Any) -> Any:
-    return states[torch.arange(len(states)), positions]
-
-
-# In the order that sentence-transformers joins them, each under its newer and its older name.
-_POOLINGS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
-    ("cls", "cls_token"): lambda states, mask: _at(states, mask.argmax(1)),
-    ("max", "max_tokens"): lambda states, mask: states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1),
-    ("mean", "mean_tokens"): _mean,
-    ("mean_sqrt_len_tokens",) * 2: lambda states, mask: _mean(states, mask) * mask.sum(1, keepdim=True).sqrt(),
-    ("weightedmean", "weightedmean_tokens"): lambda states, mask: _mean(states, mask * mask.cumsum(1)),
-    ("lasttoken",) * 2: lambda states, mask: _at(states, mask.cumsum(1).argmax(1)),
-}
-
-
-def sentence_steps(source: Source) -> dict[str, str]:
-    """The steps of a sentence-transformers model, each with its folder. Empty for any other model."""
-    return {step["type"].rpartition(".")[2]: step["path"] for step in source.settings("modules.json") or []}
-
-
-def _poolings(settings: Mapping[str, Any]) -> list[Callable[[Any, Any], Any]]:
-    named = settings.get("pooling_mode") or []
-    named = [named] if isinstance(named, str) else named
-    return [pool for (new, old), pool in _POOLINGS.items() if new in named or settings.get(f"pooling_mode_{old}")]
+_UNUSED_LAYERS = ("pooler", "decoder", "lm_head")
 
 
 class TextEmbedder(TextTask):
-    auto_class = "AutoModel"
-    unused_layers = ("pooler",)
-    stated = Stated("embeddings")
+    """The mean of the tokens' states, which is what sentence-transformers takes from a plain model."""
 
-    def __init__(self, source: Source, data: Dataset) -> None:
-        steps = sentence_steps(source)
-        if others := steps.keys() - {"Transformer", "Pooling", "Normalize"}:
-            raise InvarianceError(
-                f"its sentence-transformers step {listed(sorted(others))} is not built in. "
-                "Return `SentenceTransformer(name).encode` from a `load` function."
-            )
-        pooling = source.settings(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {"pooling_mode": "mean"}
-        self._poolings, self._normalises = _poolings(pooling or {}), "Normalize" in steps
-        if not self._poolings:
-            raise InvarianceError(f"{steps['Pooling']}/config.json is missing, or names no known pooling. Restore it.")
-        super().__init__(source, data)
-        settings = (source.settings("sentence_bert_config.json") if steps else None) or {}
-        self.tokens.limit = min(filter(None, [settings.get("max_seq_length"), self.tokens.limit]), default=None)
+    auto_class = "AutoModel"
+    unused_layers = _UNUSED_LAYERS
+    stated = Stated("embeddings")
 
     def forward(self, prepared: Any) -> Any:
         return self.call(self.module.get_encoder() if self.module.config.is_encoder_decoder else self.module, prepared)
@@ -70,5 +32,43 @@ class TextEmbedder(TextTask):
         states = outputs.last_hidden_state.float()
         mask = encoded.get("attention_mask") if isinstance(encoded, Mapping) else None
         mask = torch.as_tensor(torch.ones(states.shape[:2]) if mask is None else mask).to(states)
-        vectors = torch.cat([pool(states, mask) for pool in self._poolings], dim=1)
-        return torch.nn.functional.normalize(vectors) if self._normalises else vectors
+        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def is_sentence_transformer(source: Source) -> bool:
+    """The library's cross-encoders and sparse encoders list their modules too."""
+    if not source.settings("modules.json"):
+        return False
+    kind = (source.settings("config_sentence_transformers.json") or {}).get("model_type")
+    return kind in (None, "SentenceTransformer")
+
+
+def load_sentence_transformer(source: Source) -> Model:
+    """With our own guards, where the library would go on with a default in place of a file, a class or a weight."""
+    spec, library = source.spec, extra("sentence_transformers", "huggingface", "A sentence-transformers model")
+    source.require_cached("config_sentence_transformers.json")
+    with source.reading("modules.json"):
+        folders = {str(step["path"]): str(step["type"]) for step in source.settings("modules.json")}
+    for folder, class_name in folders.items():
+        settings = source.settings(str(PurePosixPath(folder, "config.json"))) or {}
+        source.refuse_own_code(settings)
+        for name in (class_name, str(settings.get("activation_function", "torch.")) if "Dense" in class_name else ""):
+            if name and not name.startswith(("sentence_transformers.", "torch.")):
+                require_trust(spec, f"it names the class {name}", "export it to ONNX")
+        if class_name.endswith(".Transformer"):
+            source.require_cached(str(PurePosixPath(folder, "sentence_bert_config.json")))
+    with source.reading("sentence-transformers modules"):
+        module = library.SentenceTransformer(
+            source.location,
+            revision=spec.revision,
+            device=chosen_device(spec.device),
+            trust_remote_code=spec.trust_pickle,
+            model_kwargs=source.weight_options,
+        )
+    if encoder := getattr(module[0], "auto_model", None):
+        name = type(encoder).__name__
+        source.module(name if hasattr(transformers(), name) else "AutoModel", _UNUSED_LAYERS, next(iter(folders)))
+        source.require_vocabulary(module.tokenizer)
+    model = SentenceEmbedder(module, spec)
+    model.digest = source.commit
+    return model

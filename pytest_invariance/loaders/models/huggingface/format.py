@@ -10,12 +10,21 @@ from pytest_invariance.errors import InvarianceError, about, listed
 from pytest_invariance.files import digest_of
 from pytest_invariance.loaders.models.archives import opened, stands_alone
 from pytest_invariance.loaders.models.base import Model, ModelFormat
-from pytest_invariance.loaders.models.huggingface.embeddings import TextEmbedder, sentence_steps
+from pytest_invariance.loaders.models.huggingface.embeddings import (
+    TextEmbedder,
+    is_sentence_transformer,
+    load_sentence_transformer,
+)
 from pytest_invariance.loaders.models.huggingface.source import Source, quiet
 from pytest_invariance.loaders.models.huggingface.speech import CtcTranscriber, SoundClassifier, Transcriber
 from pytest_invariance.loaders.models.huggingface.tagging import Tagger
 from pytest_invariance.loaders.models.huggingface.task import Task
-from pytest_invariance.loaders.models.huggingface.text import CausalWriter, Seq2SeqWriter, TextClassifier
+from pytest_invariance.loaders.models.huggingface.text import (
+    CausalWriter,
+    MultimodalWriter,
+    Seq2SeqWriter,
+    TextClassifier,
+)
 from pytest_invariance.loaders.models.huggingface.vision import Detector, ImageClassifier, ImageEmbedder
 from pytest_invariance.loaders.models.spec import ModelSpec
 
@@ -50,7 +59,9 @@ class HuggingFace(ModelFormat):
 
     def accepts(self, spec: ModelSpec) -> bool:
         if spec.checkpoint and stands_alone(spec, "folder"):
-            return any(spec.checkpoint.path.glob("config.json*"))  # or its DVC stub
+            return any(
+                any(spec.checkpoint.path.glob(f"{name}.json*")) for name in ("config", "modules")
+            )  # or a DVC stub
         return spec.huggingface is not None
 
     def load(self, spec: ModelSpec, data: Dataset) -> Model:
@@ -70,10 +81,14 @@ class HuggingFace(ModelFormat):
 def _load(spec: ModelSpec, folder: Path | None, data: Dataset) -> Model:
     with quiet():
         source = Source(spec, folder)
-        task = _task(source, _input_type(source, data))
-        if spec.generate is not None and not issubclass(task, Seq2SeqWriter | Transcriber):
+        input_type = _input_type(source, data)
+        embeds = input_type == "text" and spec.output in (None, "embeddings", "values") and spec.select is None
+        task = None if embeds and is_sentence_transformer(source) else _task(source, input_type)
+        if spec.generate is not None and not (task and issubclass(task, Seq2SeqWriter | Transcriber)):
             raise InvarianceError(f"a {source.architecture} generates nothing. Remove `generate`.")
-        return task(source, data)
+        if task is TextEmbedder:
+            source.require_cached("modules.json")
+        return task(source, data) if task else load_sentence_transformer(source)
 
 
 def _input_type(source: Source, data: Dataset) -> str:
@@ -94,9 +109,11 @@ def _task(source: Source, input_type: str) -> type[Task]:
     headed = next((task for ending, task in tasks.items() if ending in architecture), None)
     if output == "embeddings" and input_type in _EMBEDDERS and not (headed and source.spec.postprocess):
         return _EMBEDDERS[input_type]
+    if headed is Seq2SeqWriter and not source.config.is_encoder_decoder:
+        return MultimodalWriter
     if headed:
         return headed
-    if input_type == "text" and output in (None, "values") and "Pooling" in sentence_steps(source):
+    if input_type == "text" and output in (None, "values") and is_sentence_transformer(source):
         return TextEmbedder
     if output in _FROM_SCORES:
         return _CLASSIFIERS[input_type]  # which finds out whether the head's weights are there

@@ -9,14 +9,16 @@ import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pytest_invariance.errors import InvarianceError, about, listed, shortened
 from pytest_invariance.fields import File
 from pytest_invariance.files import existing
-from pytest_invariance.lazy import extra
+from pytest_invariance.lazy import extra, torch
 from pytest_invariance.loaders.models.archives import require_trust, require_whole
+from pytest_invariance.loaders.models.devices import chosen_device
 from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.loaders.models.torch_files import SAVE_WEIGHTS_ONLY, require_safe_torch, torch_is_safe
 
@@ -52,18 +54,23 @@ def quiet() -> Iterator[None]:
 class Source:
     def __init__(self, spec: ModelSpec, folder: Path | None) -> None:
         self.spec, self.folder = spec, folder
-        self._location = str(folder or spec.huggingface)
+        self.location = str(folder or spec.huggingface)
         if folder:
             _require_files(folder, spec)
-        config_file = self._file("config.json")
+        config_file = self._file("config.json") or self._file("modules.json")
         if config_file is None:
             raise InvarianceError(f"no config.json was found for it. {_CHECK_THE_NAME}")
         self.commit = None if folder else config_file.parent.name
-        self._settings = self.settings("config.json")
-        self._refuse_own_code(self._settings)
-        self.config = self.load("AutoConfig", "configuration")
+        self._settings = self.settings("config.json") or {}
+        self.refuse_own_code(self._settings)
+        self.untrained: list[str] = []
+        """The weights that `module` found missing, among those that the task can do without."""
 
-    def _refuse_own_code(self, settings: Mapping[str, Any]) -> None:
+    @cached_property
+    def config(self) -> Any:
+        return self.load("AutoConfig", "configuration")
+
+    def refuse_own_code(self, settings: Mapping[str, Any]) -> None:
         """Untrusted, a known type would load as the stock class in silence. A kernel is named by its repository."""
         kernels = any(key.endswith(_KERNEL_KEYS) and "/" in str(value) for key, value in settings.items())
         if kernels or settings.get("auto_map"):
@@ -74,7 +81,7 @@ class Source:
         return str(next(iter(self._settings.get("architectures") or ()), ""))
 
     @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
+    def reading(self, what: str) -> Iterator[None]:
         try:
             yield
         except (InvarianceError, MemoryError):
@@ -93,35 +100,63 @@ class Source:
             raise InvarianceError(f"its {what} could not be read. {way_out}\n{type(error).__name__}: {cause}") from None
 
     def _file(self, name: str) -> Path | None:
-        with self._reading(name):
+        with self.reading(name):
             found = transformers().utils.cached_file(
-                self._location, name, revision=self.spec.revision, _raise_exceptions_for_missing_entries=False
+                self.location, name, revision=self.spec.revision, _raise_exceptions_for_missing_entries=False
             )
         return Path(found) if found else None
+
+    def require_cached(self, name: str) -> None:
+        """Offline, a file that was never fetched would pass for one that the model does not have."""
+        if self.folder:
+            return
+        hub = extra("huggingface_hub", "huggingface", "A Hugging Face model")
+        with self.reading(name):
+            try:
+                hub.hf_hub_download(self.location, name, revision=self.spec.revision)
+            except hub.errors.LocalEntryNotFoundError:
+                if hub.try_to_load_from_cache(self.location, name, revision=self.spec.revision) is None:
+                    raise InvarianceError(
+                        f"its {name} is not in the cache, and the hub cannot be asked whether it has one. That file "
+                        "decides how texts are embedded. Run the contract once with the hub in reach, or name a "
+                        "folder that holds the whole model under `checkpoint`."
+                    ) from None
+            except hub.errors.EntryNotFoundError:
+                pass
 
     def settings(self, name: str) -> Any:
         """One of its JSON files, or None where it has no such file."""
         file = self._file(name)
-        with self._reading(name):
+        with self.reading(name):
             return json.loads(file.read_bytes()) if file else None
 
     def load(self, auto_class: str, what: str, **options: Any) -> Any:
-        with self._reading(what):
+        with self.reading(what):
             return getattr(transformers(), auto_class).from_pretrained(
-                self._location, revision=self.spec.revision, trust_remote_code=self.spec.trust_pickle, **options
+                self.location, revision=self.spec.revision, trust_remote_code=self.spec.trust_pickle, **options
             )
 
-    def module(self, auto_class: str, unused: Collection[str] = ()) -> Any:
-        """`unused` names the layers whose weights the task does not need."""
+    @property
+    def weight_options(self) -> dict[str, Any]:
+        """Many models are stored in bfloat16, which on a CPU is slow, and rounds differently in every batch."""
         trusted = self.spec.trust_pickle
+        return {
+            "weights_only": not trusted,
+            "use_safetensors": None if trusted or torch_is_safe() else True,
+            **({"dtype": torch.float32} if chosen_device(self.spec.device) == "cpu" else {}),
+        }
+
+    def module(self, auto_class: str, unused: Collection[str] = (), subfolder: str = "") -> Any:
+        """`unused` names the layers whose weights the task does not need."""
         module, report = self.load(
             auto_class,
             "weights",
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # they are in the report
-            weights_only=not trusted,
-            use_safetensors=None if trusted or torch_is_safe() else True,
+            subfolder=subfolder,
+            **self.weight_options,
         )
+        self.untrained = list(report["missing_keys"])
         needless = {*unused, *_ONLY_FOR_TRAINING}
         if missing := sorted(key for key in report["missing_keys"] if not needless & set(key.split("."))):
             raise InvarianceError(
@@ -139,13 +174,16 @@ class Source:
 
     def tokenizer(self) -> Any:
         tokenizer = self.load("AutoTokenizer", "tokenizer")
-        self._refuse_own_code(tokenizer.init_kwargs)
+        self.require_vocabulary(tokenizer)
+        return tokenizer
+
+    def require_vocabulary(self, tokenizer: Any) -> None:
+        self.refuse_own_code(tokenizer.init_kwargs)
         if len(tokenizer) - len(tokenizer.added_tokens_decoder) < 2:
             raise InvarianceError(
                 "its tokenizer's files are missing, so every word would be unknown to it. "
                 "Call `tokenizer.save_pretrained` on the same folder."
             )
-        return tokenizer
 
 
 def _numberless(key: str) -> str:

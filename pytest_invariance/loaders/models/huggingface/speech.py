@@ -44,9 +44,13 @@ class AudioTask(Task):
         return resampled(mono.astype(np.float32), self._resampling(), 0)
 
     def encode(self, inputs: Any) -> Any:
-        return inputs if isinstance(inputs, Mapping | tuple) else self.features([self.waveform(row) for row in inputs])
+        return (
+            inputs
+            if isinstance(inputs, Mapping | tuple)
+            else self.input_features([self.waveform(row) for row in inputs])
+        )
 
-    def features(self, clips: list[Array]) -> Any:
+    def input_features(self, clips: list[Array]) -> Any:
         return self.extracted(clips)
 
     def extracted(self, clips: list[Array], **options: Any) -> Any:
@@ -89,7 +93,7 @@ class Transcriber(AudioTask):
         longest = max(max(clip.shape) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
         return not self._window or bool(longest > self._window)
 
-    def features(self, clips: list[Array]) -> Any:
+    def input_features(self, clips: list[Array]) -> Any:
         if self._window and max(map(len, clips)) > self._window:
             whole = self.extracted(clips, truncation=False, padding="longest", return_attention_mask=True)
             return {**whole, "return_timestamps": True}

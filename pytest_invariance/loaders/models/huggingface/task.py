@@ -12,6 +12,7 @@ from pytest_invariance.lazy import is_tensor, np, torch
 from pytest_invariance.loaders.models.base import Model, Stated
 from pytest_invariance.loaders.models.huggingface.source import Source, quiet
 from pytest_invariance.loaders.models.torch_module import TorchModel
+from pytest_invariance.outputs.decision import LIKELIEST
 
 _SHORT_ANSWER_TOKENS = 64
 _LIBRARY_MAX_LENGTH = 20
@@ -78,7 +79,9 @@ class Classifier(Task):
         if problem == "regression" or (len(labels) == 1 and not multilabel):
             self.state(Stated("values"))
         else:
-            self.state(Stated("logits", labels if len(labels) > 1 else None, multilabel and len(labels) > 1))
+            several = len(labels) > 1
+            rule = LIKELIEST if several and not (multilabel or self.spec.multilabel) else None
+            self.state(Stated("logits", labels if several else None, multilabel and several, rule))
 
     def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
         logits = self.in_class_order(outputs.logits)
@@ -86,10 +89,13 @@ class Classifier(Task):
             return logits
         single = logits.shape[1] == 1
         if self.spec.output == "labels":
-            decided = ((logits[:, 0] >= 0).long() if single else logits.argmax(1)).tolist()
+            decided = ((logits[:, 0] >= 0).long() if single else outputs.logits.argmax(1)).tolist()
+            if not single and self._class_positions:
+                decided = [self._class_positions.index(index) for index in decided]
             return [self.stated.classes[index] for index in decided] if self.stated.classes else decided
         multilabel = self.stated.multilabel if self.spec.multilabel is None else self.spec.multilabel
-        return logits.double().sigmoid() if single or multilabel else logits.double().softmax(1)
+        exact = logits.cpu().double()  # Apple's GPUs have no float64
+        return exact.sigmoid() if single or multilabel else exact.softmax(1)
 
 
 def generator(module: Any, settings: Mapping[str, Any]) -> Callable[..., Any]:
@@ -98,8 +104,8 @@ def generator(module: Any, settings: Mapping[str, Any]) -> Callable[..., Any]:
 
 
 def decoding(module: Any, declared: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Greedy unless the contract says otherwise, and with room for a sentence or two."""
-    own, settings = module.generation_config, {"do_sample": False, "num_beams": 1, **(declared or {})}
+    """The model's own generation config, but with no sampling, and with room for a sentence or two."""
+    own, settings = module.generation_config, {"do_sample": False, **(declared or {})}
     # A decoder's `max_length` counts the padded prompt, so it would make a row depend on its batch.
     own_length = module.config.is_encoder_decoder and (own.max_length or 0) > _LIBRARY_MAX_LENGTH
     if not (own_length or {"max_new_tokens", "max_length"} & settings.keys()):

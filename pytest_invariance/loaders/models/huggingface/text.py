@@ -14,6 +14,9 @@ from pytest_invariance.loaders.models.huggingface.task import Classifier, Task, 
 from pytest_invariance.loaders.models.huggingface.tokens import Texts, Tokeniser, texts_in, token_limit
 from pytest_invariance.usercode import guarded
 
+_COUNT_PADDING = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "min_length": 0}
+"""Decoding settings that take a prompt's padding for its text, each with the value at which it does nothing."""
+
 
 class TextTask(Task):
     def __init__(self, source: Source, data: Dataset) -> None:
@@ -23,6 +26,10 @@ class TextTask(Task):
         pad_id = next(number for number in pad_ids if number is not None and number >= 0)
         self.tokens = Tokeniser(tokenizer, token_limit(tokenizer, self.module), pad_id)
         self._gets_texts = True
+        # On the left, padding would shift a row's positions, and take the place of a class token. XLNet has no
+        # absolute positions, and keeps that token last.
+        if getattr(self.module.config, "summary_type", None) != "last":
+            tokenizer.padding_side = "right"
         if not self.tokens.masks_padding:
             self.batch_rows = 1
 
@@ -99,6 +106,11 @@ class CausalWriter(Seq2SeqWriter):
             raise InvarianceError("`generate.max_length` counts the padded prompt too. Write `max_new_tokens`.")
         # The answer follows the prompt's end, so padding and cuts go at its start.
         self.tokens.tokenizer.padding_side = self.tokens.tokenizer.truncation_side = "left"
+        own = self.module.generation_config
+        if any(
+            self.settings.get(key, getattr(own, key, None)) not in (None, idle) for key, idle in _COUNT_PADDING.items()
+        ):
+            self.batch_rows = 1
         if self.tokens.limit:
             self.tokens.limit -= self.settings["max_new_tokens"]
             if self.tokens.limit < 1:
@@ -109,3 +121,9 @@ class CausalWriter(Seq2SeqWriter):
             return int(encoded.shape[1])
         ids = encoded["input_ids"] if isinstance(encoded, Mapping) else encoded[0]
         return int(torch.as_tensor(ids).shape[1])
+
+
+class MultimodalWriter(CausalWriter):
+    """A decoder that can read pictures too, such as Gemma 3, on text alone."""
+
+    auto_class = "AutoModelForImageTextToText"

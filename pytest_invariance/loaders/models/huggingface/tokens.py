@@ -35,7 +35,7 @@ def token_limit(tokenizer: Any, module: Any) -> int | None:
     """How many tokens it can read. RoBERTa's positions start after its padding's."""
     table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
     reserved = -1 if getattr(table, "padding_idx", None) is None else table.padding_idx  # type: ignore[union-attr]
-    positions = (getattr(module.config, "max_position_embeddings", None) or 0) - reserved - 1
+    positions = (getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0) - reserved - 1
     return min((limit for limit in (tokenizer.model_max_length, positions) if 0 < limit < _NO_LIMIT), default=None)
 
 

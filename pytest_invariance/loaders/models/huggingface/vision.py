@@ -13,6 +13,7 @@ from pytest_invariance.loaders.models.base import Stated
 from pytest_invariance.loaders.models.huggingface.source import Source
 from pytest_invariance.loaders.models.huggingface.task import Classifier, Task
 
+_CLASS_TOKENS = ("cls_token", "class_embedding")
 _FAINTEST_BOX = 0.01  # `output: boxes` applies the real cut-off, and a lower one for partners
 
 
@@ -43,18 +44,24 @@ class ImageClassifier(ImageTask, Classifier):
 
 
 class ImageEmbedder(ImageTask):
-    """A convolutional network's pooled features, or a transformer's class token: its pooler is often untrained."""
+    """The model's own pooled output. Without a trained pooler: its class token, or else the mean over positions."""
 
     auto_class = "AutoModel"
     unused_layers = ("pooler",)
     stated = Stated("embeddings")
 
+    def __init__(self, source: Source, data: Dataset) -> None:
+        super().__init__(source, data)
+        self._pooler_is_trained = not source.untrained
+        self._has_class_token = any(name.endswith(_CLASS_TOKENS) for name, _ in self.module.named_parameters())
+
     def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
-        pooler = getattr(self.module, "pooler", None)
-        pooled = getattr(outputs, "pooler_output", None)
-        if pooled is None or (pooler is not None and any(True for _ in pooler.parameters())):
-            return outputs.last_hidden_state[:, 0]
-        return pooled.flatten(1)
+        if self._pooler_is_trained and (pooled := getattr(outputs, "pooler_output", None)) is not None:
+            return pooled.flatten(1)
+        states = outputs.last_hidden_state
+        if states.ndim == 4:  # a map of channels
+            return states.mean((2, 3))
+        return states[:, 0] if self._has_class_token else states.mean(1)
 
 
 class Detector(ImageTask):
