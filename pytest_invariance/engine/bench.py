@@ -86,13 +86,13 @@ class Bench:
 
     def model(self, spec: ModelSpec) -> Model:
         def load() -> Model:
+            data = self.data
             if spec.checkpoint and self.tested.checkpoint and spec != self.tested:
                 refuse_shared_weights([self.tested.checkpoint.path, spec.checkpoint.path])
             placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
             with self._others_unharmed(spec), guarded(f"loading {spec.name}"), _seeded(self.contract.seed, spec.load):
                 return first_to_accept(self.registry.model_formats, placed).load(placed, data)
 
-        data = self.data
         return self.once(("model", repr(spec)), load)
 
     @contextmanager

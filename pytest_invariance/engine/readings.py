@@ -224,6 +224,7 @@ class ReadingFinder:
             f"{self.data.name}, column {column}: the cell on row {batch.rows[0]} can be read in two ways, and the "
             "model's output differs between them. Under `data`, set the one that it was trained on:\n"
             + "\n".join(map(described, sorted([first, second], key=lambda reading: reading.name)))
+            + f"\nTo set it for this column alone, write `csv: {{cells: {{{column}: ...}}}}`."
         )
 
 

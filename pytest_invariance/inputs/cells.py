@@ -62,7 +62,8 @@ def numbers_in(column: Column) -> Array:
         culprit = next((word for word in words if pd.isna(pd.to_numeric(str(word), errors="coerce"))), words[0])
         raise InvarianceError(
             f"it holds {cell(culprit)}, which is not a number. If that marks a missing cell, list it under "
-            "data.csv.missing; if numbers have a decimal comma, set data.csv.decimal."
+            "data.csv.missing; if numbers have a decimal comma, set data.csv.decimal; if they have leading zeros, "
+            "declare the column an integer in data.csv.types."
         )
     return np.where(present, values, np.nan).astype(float)
 

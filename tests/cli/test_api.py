@@ -53,3 +53,9 @@ def test_an_error_is_no_pass_and_no_value(repo, net):
     assert not outcome
     with pytest.raises(InvarianceError, match="the model in memory"):
         outcome.value("serial", "max_change")
+
+
+def test_bad_data_is_a_verdict_for_a_model_in_memory_too(repo):
+    repo.write("data.csv", "x\n")
+    repo.contract("it: {min: {rows: 1}}")
+    assert "no rows" in run_contract("m.contract.yaml", lambda rows: rows.x).verdicts["it"].error

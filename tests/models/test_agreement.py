@@ -243,7 +243,8 @@ def mlflow_flavour(flavour, estimator, table, keys):
 
     estimator.fit(write(table), TWO)
     pickle = {"serialization_format": "cloudpickle"} if flavour == "sklearn" else {}
-    getattr(mlflow, flavour).save_model(estimator, "m", pip_requirements=[], **pickle)
+    signature = mlflow.models.infer_signature(table) if table is NUMBERS else None
+    getattr(mlflow, flavour).save_model(estimator, "m", pip_requirements=[], signature=signature, **pickle)
     return Own(f"checkpoint: m, {keys}", **answers_of(estimator, table))
 
 

@@ -132,7 +132,8 @@ def _as_pandas_splits_it(
     """By default pandas keeps padding, and heeds quotes in a TSV too. A split that loses rows trained no model."""
     default = replace(layout, quote='"' if options.quote is None else options.quote, skips_padding=False)
     signs = [f"{layout.delimiter} ", "\n ", *([default.quote] if default.quote != layout.quote else [])]
-    if layout.content.startswith(b" ") or any(sign.encode() in layout.content for sign in signs):
+    content = layout.content
+    if content.startswith(b" ") or any(sign[-1].encode() in content and sign.encode() in content for sign in signs):
         with suppress(InvarianceError):
             if [*map(len, split := parse(default, as_text))] == [*map(len, parsed)]:
                 return split

@@ -39,16 +39,17 @@ def parse(layout: Layout, as_text: Collection[int]) -> list[Array | Fields]:
     """Each column, without the empty rows: as numbers where typing loses nothing, and otherwise as it is written."""
     width = len(layout.names)
     frame = _frame(layout, range(width) if _numbers_need_care(layout) else as_text)
-    blank = np.array([_is_blank(series) for _, series in frame.items()])
+    columns = [_column(series) for _, series in frame.items()]
+    blank = np.array([_is_blank(column) for column in columns])
     kept = ~blank.all(axis=0)
     # pandas pads a short row with empty cells, so only an empty last cell can hide one.
     if (blank[layout.named_width - 1] & kept).any():
         faults.refuse_ragged_rows(layout)
     if lossy := [index for index in range(width) if _is_lossy(frame[index], has_empty_rows=not kept.all())]:
         frame[lossy] = _frame(layout, lossy)[lossy]
-    used = max(index + 1 for index in range(width) if layout.names[index] or not blank[index].all())
-    frame = frame if kept.all() else frame[kept]
-    return [frame[i].to_numpy() if frame[i].dtype.kind in "iufb" else _fields(frame[i]) for i in range(used)]
+    if lossy or not kept.all():
+        columns = [_column(series) for _, series in frame[kept].items()]
+    return columns[: max(index + 1 for index in range(width) if layout.names[index] or not blank[index].all())]
 
 
 def _frame(layout: Layout, as_text: Collection[int]) -> pd.DataFrame:
@@ -78,14 +79,14 @@ def _is_lossy(series: pd.Series, *, has_empty_rows: bool) -> bool:
     return series.dtype == object and pd.api.types.infer_dtype(series) not in ("string", "empty")
 
 
-def _fields(series: pd.Series) -> Fields:
-    codes, texts = series.fillna("").factorize()
-    return Fields(codes, objects(texts.tolist()))
-
-
-def _is_blank(series: pd.Series) -> Array:
+def _column(series: pd.Series) -> Array | Fields:
     if series.dtype.kind in "iufb":
-        return np.asarray(series.isna())
-    codes, texts = series.factorize()
-    blank = np.array([*(isinstance(text, str) and not text.strip() for text in texts.tolist()), True])
-    return np.asarray(blank[codes])
+        return np.asarray(series)
+    codes, texts = series.factorize(use_na_sentinel=False)
+    return Fields(codes, np.where(texts.isna(), "", objects(texts.tolist())))
+
+
+def _is_blank(column: Array | Fields) -> Array:
+    if not isinstance(column, Fields):
+        return np.isnan(column)
+    return np.asarray(np.array([isinstance(text, str) and not text.strip() for text in column.texts])[column.codes])

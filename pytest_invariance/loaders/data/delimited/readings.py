@@ -24,10 +24,13 @@ def distinct_readings(
     column = objects(text if isinstance(text, str) else "" for text in tidy.column) if declared == "verbatim" else None
     tidy = tidy if column is None else Tidied(column)
     readings: list[Respelled] = []
+    seen: list[Array | Fields] = [tidy.column]
     for name, fields in parsed.items():
-        reading = _reading(name, tidy, fields, options, declared)
-        if all(differing(other, reading.cells).any() for other in [tidy.column, *(each.cells for each in readings)]):
-            readings.append(reading)
+        if not any(fields is other for other in seen):
+            seen.append(fields)
+            reading = _reading(name, tidy, fields, options, declared)
+            if all(differing(other, reading.cells).any() for other in [tidy.column, *(r.cells for r in readings)]):
+                readings.append(reading)
     return [TIDY, *readings]
 
 

@@ -114,8 +114,10 @@ class Source:
         with self.reading(name):
             try:
                 hub.hf_hub_download(self.location, name, revision=self.spec.revision)
-            except hub.errors.LocalEntryNotFoundError:
-                if hub.try_to_load_from_cache(self.location, name, revision=self.spec.revision) is None:
+            except hub.errors.LocalEntryNotFoundError as error:
+                # A mirror of the hub may answer for an absent file without the header that says so.
+                answered = getattr(getattr(error.__cause__, "response", None), "status_code", None) in (403, 404)
+                if not (answered or hub.try_to_load_from_cache(self.location, name, revision=self.spec.revision)):
                     raise InvarianceError(
                         f"its {name} is not in the cache, and the hub cannot be asked whether it has one. That file "
                         "decides how texts are embedded. Run the contract once with the hub in reach, or name a "
