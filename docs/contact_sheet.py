@@ -7,9 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.bench import Bench
-from pytest_invariance.engine.experiment import Plan
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.session import Bench, Settings
 from pytest_invariance.registry import built_in_registry
 
 TRANSFORMS = [

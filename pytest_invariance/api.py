@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_invariance._support.lazy import is_module
+from pytest_invariance._support.seeding import globals_restored
+from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Claim, Contract
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.draws import globals_restored
-from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.settings import Settings
-from pytest_invariance.errors import InvarianceError, shown_path, unknown
-from pytest_invariance.lazy import is_module
+from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.formats import write_report

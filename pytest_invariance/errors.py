@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple
-
-REDACTED = "<redacted>"
-_redacting = ContextVar("redacting", default=False)
+from typing import NamedTuple
 
 
 class Place(NamedTuple):
@@ -58,71 +53,6 @@ def about(subject: str) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def redacting(on: bool) -> Iterator[None]:
-    token = _redacting.set(on)
-    try:
-        yield
-    finally:
-        _redacting.reset(token)
-
-
-def is_redacting() -> bool:
-    return _redacting.get()
-
-
 def shown_path(path: Path) -> str:
     relative = Path(os.path.relpath(path)) if path.drive == Path.cwd().drive else path
     return (path if relative.parts[:3] == ("..",) * 3 else relative).as_posix()
-
-
-def shortened(text: str, width: int = 80) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many characters, or words, the two begin with alike."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
-def quoted(value: object) -> str:
-    """A value that the contract wrote."""
-    return shortened(repr(str(value)) if isinstance(value, str) else str(value))
-
-
-def cell(value: object) -> str:
-    """A value that came from a row. Every such value in a message goes through here, so redaction covers it."""
-    return REDACTED if is_redacting() else quoted(value)
-
-
-def cells(values: Iterable[object]) -> list[str]:
-    """Names that may have come from rows, such as classes that were read off the labels."""
-    return [REDACTED] if is_redacting() else [str(value) for value in values]
-
-
-def listed(items: Iterable[Any], show: Callable[[Any], str] = str, most: int = 8) -> str:
-    items = list(items)
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(show, items[:most])) + more
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def named_rows(rows: Sequence[int] | Any) -> str:
-    return f"row{'' if len(rows) == 1 else 's'} {listed(rows)}"
-
-
-def nearest(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
-    folded = {option.casefold(): option for option in valid}
-    found = difflib.get_close_matches(str(name)[:100].casefold().strip(), folded, 1, cutoff)
-    return folded[found[0]] if found else None
-
-
-def unknown(what: str, name: object, valid: Iterable[str]) -> str:
-    valid = list(valid)
-    guess = nearest(name, valid)
-    advice = f" Did you mean {quoted(guess)}?" if guess else ""
-    return f"unknown {what} {quoted(name)}.{advice}\nValid: {listed(valid, shortened, 60) or 'none'}"

@@ -8,18 +8,18 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from pytest_invariance._support.lazy import collector_paused
+from pytest_invariance.data.formats.base import DataFormat
+from pytest_invariance.data.inputs.base import Input
 from pytest_invariance.expectations.base import Expectation
-from pytest_invariance.inputs.base import Input
-from pytest_invariance.lazy import collector_paused
-from pytest_invariance.loaders.data.base import DataFormat
-from pytest_invariance.loaders.models.base import ModelFormat
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.models.base import ModelFormat
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.transforms.base import Transform
 
 C = TypeVar("C", bound=type)
 F = TypeVar("F", DataFormat, ModelFormat)
-_BUILT_IN_PACKAGES = ("inputs", "transforms", "outputs", "expectations", "metrics", "loaders")
+_BUILT_IN_PACKAGES = ("data", "transforms", "outputs", "expectations", "metrics", "models.formats")
 
 
 class Registry:

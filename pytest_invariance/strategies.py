@@ -10,17 +10,18 @@ from typing import Any
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from pytest_invariance.columns import from_series, objects
+from pytest_invariance._support.lazy import np, pd
+from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.steps import written_transforms
-from pytest_invariance.engine.search import drawing
+from pytest_invariance.data.columns import from_series, objects
+from pytest_invariance.data.formats.base import DataFormat, Table
+from pytest_invariance.data.load import load_data
+from pytest_invariance.data.spec import DataSpec
+from pytest_invariance.engine.search import hypothesis_runs
 from pytest_invariance.engine.search.space import Case, Space
-from pytest_invariance.errors import InvarianceError, unknown
-from pytest_invariance.fields import validated
-from pytest_invariance.lazy import np, pd
-from pytest_invariance.loaders.data.assemble import load_data
-from pytest_invariance.loaders.data.base import DataFormat, Table
-from pytest_invariance.loaders.data.spec import DataSpec
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.registry import Registry, built_in_registry
+from pytest_invariance.schema.fields import validated
 from pytest_invariance.transforms.chain import Chain
 
 _built_ins = cache(built_in_registry)
@@ -46,11 +47,13 @@ def transform_strategy(
         raise InvarianceError(f"{chain} varies the model, and gives no new input. Put it in a contract.")
     dataset = load_data(spec, (), Path.cwd(), _OneRow(value), registry.inputs)
     space, batch = Space(chain.bound(dataset), dataset), dataset.batch(np.arange(1))
-    settings = drawing.settings(space)
+    settings = hypothesis_runs.settings(space)
 
     @st.composite
     def transformed(draw: st.DrawFn) -> Any:
-        case = drawing.completed(draw, space, batch, Case(0, settings=draw(settings), key=draw(drawing.keys())))
+        case = hypothesis_runs.completed(
+            draw, space, batch, Case(0, settings=draw(settings), key=draw(hypothesis_runs.keys()))
+        )
         edit = space.edit(batch, [case])
         assume(edit.counted()[0])
         return edit.after.row(0)

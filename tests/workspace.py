@@ -11,9 +11,8 @@ from types import SimpleNamespace
 import pandas as pd
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.session import Bench, Settings
 from pytest_invariance.errors import ContractError
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines

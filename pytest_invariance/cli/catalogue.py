@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_origin
 
-from pytest_invariance.document import written
-from pytest_invariance.fields import Schema
-from pytest_invariance.needs import OF_THE_CHECK
-from pytest_invariance.parameters import Param
 from pytest_invariance.registry import Registry
-from pytest_invariance.steps import Step
+from pytest_invariance.schema.capabilities import OF_THE_CHECK
+from pytest_invariance.schema.fields import Schema
+from pytest_invariance.schema.parameters import Param
+from pytest_invariance.schema.step import Step
+from pytest_invariance.schema.yaml import written
 
 INPUT_ORDER = ["table", "text", "image", "audio", "series", "array"]
 

@@ -8,14 +8,14 @@ from typing import Any, get_args
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from pytest_invariance.contract.filters import Condition
-from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSpec, Recorded
-from pytest_invariance.fields import Schema
-from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Recorded
+from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
-from pytest_invariance.steps import Step
+from pytest_invariance.schema.fields import Schema
+from pytest_invariance.schema.step import Step
 
 Json = dict[str, Any]
 _NULL: Json = {"type": "null"}

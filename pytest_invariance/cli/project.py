@@ -10,9 +10,10 @@ from typing import Any
 
 import pytest
 
+from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.contract import Contract
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.errors import InvarianceError, shortened
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.registry import Registry
 
 

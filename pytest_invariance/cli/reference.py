@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from pytest_invariance.cli.catalogue import INPUT_ORDER, Key, catalogue, keys_of
 from pytest_invariance.contract.filters import Condition
-from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSpec, Recorded
-from pytest_invariance.contract.search import PinnedCase, SearchSpec
-from pytest_invariance.fields import Schema
-from pytest_invariance.loaders.data.spec import CsvOptions, DataSpec
-from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, PinnedCase, Recorded, SearchSpec
+from pytest_invariance.data.spec import CsvOptions, DataSpec
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
+from pytest_invariance.schema.fields import Schema
 
 _SECTIONS: list[tuple[str, type[Schema]]] = [
     ("The contract", ContractSpec),

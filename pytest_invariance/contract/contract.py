@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pytest_invariance.contract.filters import Filter, Slicing
-from pytest_invariance.contract.schema import CheckSpec, Evidence
+from pytest_invariance.contract.spec import CheckSpec, Evidence
+from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import Place
 from pytest_invariance.expectations.base import Expectation, Same
-from pytest_invariance.fields import File
-from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.models.spec import ModelSpec
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import Rule, Variant
+from pytest_invariance.schema.fields import File
 from pytest_invariance.transforms.chain import Chain
 
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pytest_invariance.contract.yaml_file import plain_scalar
-from pytest_invariance.document import place_of, written
-from pytest_invariance.errors import ContractError, Place, shortened
-from pytest_invariance.fields import Flag, Scalar, Schema, as_list, name_of, validated
+from pytest_invariance._support.wording import shortened
+from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.schema.fields import Flag, Scalar, Schema, as_list, name_of, validated
+from pytest_invariance.schema.yaml import place_of, plain_scalar, written
 
 MISSING = "(missing)"
 _Values = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(as_list)]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
-from pytest_invariance.document import place_of
-from pytest_invariance.errors import ContractError, Place, unknown
-from pytest_invariance.fields import Percent, as_number, as_number_or_percent, as_share
+from pytest_invariance.errors import ContractError, Place
 from pytest_invariance.metrics.base import Metric, Rate
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
+from pytest_invariance.schema.fields import Percent, as_number, as_number_or_percent, as_share
+from pytest_invariance.schema.yaml import place_of
 
 
 def read_limits(check: dict[Any, Any], registry: Registry, place: Place | None) -> tuple[Limit, ...]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from pytest_invariance.contract.schema import ContractSpec
-from pytest_invariance.contract.yaml_file import read_yaml
-from pytest_invariance.document import Keys, place_of, written
-from pytest_invariance.errors import ContractError, Place, shortened
-from pytest_invariance.fields import FilePath, Schema, refuse_unknown_keys, validated
-from pytest_invariance.loaders.data import spec as data_spec
-from pytest_invariance.loaders.models import spec as model_spec
+from pytest_invariance._support.wording import shortened
+from pytest_invariance.contract.spec import ContractSpec
+from pytest_invariance.data import spec as data_spec
+from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.models import spec as model_spec
+from pytest_invariance.schema.fields import FilePath, Schema, refuse_unknown_keys, validated
+from pytest_invariance.schema.yaml import Keys, place_of, read_yaml, written
 
 MOST_EXTENDS = 20
 

@@ -9,20 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pytest_invariance._support.wording import quoted, shortened, unknown
+from pytest_invariance.contract.compatibility import head_of, kind_named, require_output, require_parts
 from pytest_invariance.contract.contract import Check, Contract, Control, Lineage
 from pytest_invariance.contract.filters import Slicing, read_filter, read_slices
-from pytest_invariance.contract.fit import head_of, kind_named, require_output, require_parts
 from pytest_invariance.contract.limits import read_limits
 from pytest_invariance.contract.overrides import mapping, model_with, read_extended
-from pytest_invariance.contract.schema import CheckSpec, ContractSpec, ControlSpec, Evidence, Recorded
+from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Evidence, Recorded
 from pytest_invariance.contract.steps import Choice, variants, written_expectation, written_transforms
-from pytest_invariance.document import Keys, place_of, plain, written
-from pytest_invariance.errors import ContractError, Place, located, quoted, shortened, unknown
-from pytest_invariance.fields import File, name_of, refuse_unknown_keys, validated
-from pytest_invariance.loaders.data.spec import DataSpec
-from pytest_invariance.loaders.models.spec import ModelSpec
+from pytest_invariance.data.spec import DataSpec
+from pytest_invariance.errors import ContractError, Place, located
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Variant
+from pytest_invariance.schema.fields import File, name_of, refuse_unknown_keys, validated
+from pytest_invariance.schema.yaml import Keys, place_of, plain, written
 from pytest_invariance.transforms.chain import Chain
 
 MOST_ITEMS = 10_000

@@ -7,13 +7,14 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pytest_invariance.document import Keys, place_of, written
-from pytest_invariance.errors import ContractError, Place, listed, shortened, unknown
+from pytest_invariance._support.wording import listed, shortened, unknown
+from pytest_invariance.data.spec import DataSpec
+from pytest_invariance.errors import ContractError, Place
 from pytest_invariance.expectations.base import Expectation
-from pytest_invariance.fields import as_list, validated
-from pytest_invariance.loaders.data.spec import DataSpec
 from pytest_invariance.registry import Registry
-from pytest_invariance.steps import Step
+from pytest_invariance.schema.fields import as_list, validated
+from pytest_invariance.schema.step import Step
+from pytest_invariance.schema.yaml import Keys, place_of, written
 from pytest_invariance.transforms.base import Transform
 
 MOST_VARIANTS = 1_000

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Self
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.columns import joined
+from pytest_invariance._support.lazy import Array, np, special
+from pytest_invariance._support.wording import quoted
 from pytest_invariance.contract.contract import Check, Control
-from pytest_invariance.engine.bench import Bench
-from pytest_invariance.engine.checks import run_check
-from pytest_invariance.engine.experiment import Experiment, Plan
-from pytest_invariance.engine.subject import Subject
-from pytest_invariance.errors import InvarianceError, about, quoted
-from pytest_invariance.lazy import Array, np, special
-from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.data.columns import joined
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.engine.check import run_check
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.scoring import Experiment
+from pytest_invariance.engine.session import Bench
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.models.base import Model
+from pytest_invariance.models.predictor import Subject
 from pytest_invariance.results.verdict import Verdict
 
 _SHARPENING = 4

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from pytest_invariance._support.lazy import np
+from pytest_invariance._support.usercode import guarded
 from pytest_invariance.contract.contract import Check
-from pytest_invariance.engine.bench import Bench
-from pytest_invariance.engine.examples import drawn_values, input_changes
-from pytest_invariance.engine.experiment import Plan
+from pytest_invariance.engine.explain.examples import drawn_values, input_changes
+from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.run import stated_fields
+from pytest_invariance.engine.session import Bench
 from pytest_invariance.errors import InvarianceError, located
-from pytest_invariance.lazy import np
 from pytest_invariance.results.shown import ShownOutput
 from pytest_invariance.results.verdict import Example, Verdict
-from pytest_invariance.usercode import guarded
 
 _FEWEST_TRIED = 32
 _NO_OUTPUT = ShownOutput(text="")

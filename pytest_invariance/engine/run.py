@@ -5,15 +5,16 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from pytest_invariance._support.usercode import guarded
 from pytest_invariance.contract.contract import Check, Claim, Control
-from pytest_invariance.engine.bench import Bench
-from pytest_invariance.engine.checks import run_check
+from pytest_invariance.engine.check import run_check
 from pytest_invariance.engine.controls import run_control
-from pytest_invariance.engine.experiment import Experiment, Plan
 from pytest_invariance.engine.lineage.run import run_lineage
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.scoring import Experiment
+from pytest_invariance.engine.session import Bench
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.verdict import Verdict
-from pytest_invariance.usercode import guarded
 
 
 def stated_fields(claim: Claim) -> dict[str, Any]:

@@ -2,10 +2,9 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.outputs.base import OutputKind
-from pytest_invariance.outputs.comparison import Comparison, Standard
-from pytest_invariance.steps import Step
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.outputs.base import Comparison, OutputKind, Standard
+from pytest_invariance.schema.step import Step
 from pytest_invariance.transforms.chain import Chain, Edit
 
 

@@ -5,16 +5,17 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_invariance.columns import python_value
-from pytest_invariance.draws import globals_restored, seed_globals
-from pytest_invariance.errors import InvarianceError, about, listed, located, named_rows
+from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.seeding import globals_restored, seed_globals
+from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.wording import listed, named_rows
+from pytest_invariance.data.columns import python_value
+from pytest_invariance.errors import InvarianceError, about, located
 from pytest_invariance.expectations.base import Expectation
-from pytest_invariance.fields import FunctionName
-from pytest_invariance.lazy import Array
 from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.schema.fields import FunctionName
 from pytest_invariance.transforms.chain import Edit
 from pytest_invariance.transforms.custom import Call, require_signature
-from pytest_invariance.usercode import guarded
 
 
 class CallExpectation(Expectation):

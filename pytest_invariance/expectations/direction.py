@@ -6,13 +6,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.errors import ContractError
 from pytest_invariance.expectations.base import Expectation, exceeds, relative_to
-from pytest_invariance.fields import Name, NumberOrPercent
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.base import Comparison, OutputKind, Standard
 from pytest_invariance.outputs.classes import class_index
-from pytest_invariance.outputs.comparison import Comparison, Standard
+from pytest_invariance.schema.fields import Name, NumberOrPercent
 from pytest_invariance.transforms.chain import Chain, Edit
 
 

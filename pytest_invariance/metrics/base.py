@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from pytest_invariance.columns import distinct_count
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.metrics.bounds import Bounds, clopper_pearson, jackknife, paired, student, unit_means
-from pytest_invariance.outputs.base import OutputKind
-from pytest_invariance.outputs.comparison import Comparison
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.outputs.base import Comparison, OutputKind
 from pytest_invariance.results.verdict import ReliabilityBin
+from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student, unit_means
+from pytest_invariance.stats.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -53,24 +52,6 @@ class MetricOptions:
     focus: int | None = None
     bins: int = 15
     costs: Mapping[str, Mapping[str, float]] | None = None
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The scores that one value rests on: a slice's, without the rows that were not counted."""
-
-    scores: Array
-    rows: Array
-    units: Array
-    """What is independent: the row, or its group."""
-
-    @cached_property
-    def row_count(self) -> int:
-        return distinct_count(self.rows)
-
-    @cached_property
-    def unit_count(self) -> int:
-        return self.row_count if self.units is self.rows else len(np.unique(self.units))
 
 
 class Metric(ABC):

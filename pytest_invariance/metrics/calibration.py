@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, Observations, Sample
-from pytest_invariance.metrics.bounds import Bounds, z_score
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Metric, Observations
 from pytest_invariance.metrics.classification import FromProbabilities
 from pytest_invariance.results.verdict import ReliabilityBin
+from pytest_invariance.stats.intervals import Bounds, z_score
+from pytest_invariance.stats.sample import Sample
 
 _ONE_CLASS = frozenset({"labels", "target", "probabilities", "classes"})
 _HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)

@@ -1,12 +1,13 @@
-"""How an output answered a transform."""
+"""Metrics of how an output responds to a transform."""
 
 from __future__ import annotations
 
 import math
 
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate, Sample
-from pytest_invariance.metrics.bounds import Bounds
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
+from pytest_invariance.stats.intervals import Bounds
+from pytest_invariance.stats.sample import Sample
 
 
 class FlipRate(Rate):
@@ -103,3 +104,21 @@ class Rows(Metric):
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         return Bounds(sample.row_count, sample.row_count)
+
+
+class Counterexamples(Metric):
+    """1 if `search` found a case that breaks the check, and otherwise 0."""
+
+    name = "counterexamples"
+    needs = frozenset({"transform", "search"})
+    span = (0, 1)
+    has_bounds = False
+
+    def score(self, seen: Observations) -> Array:
+        return seen.comparison.violated
+
+    def reduce(self, scores: Array) -> float:
+        return float(scores.any())
+
+    def blame(self, scores: Array) -> Array:
+        return scores

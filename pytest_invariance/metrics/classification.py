@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from typing import ClassVar
 
-from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.classes import class_index
 

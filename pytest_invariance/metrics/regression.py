@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.values import difference, reduced
 

@@ -3,7 +3,7 @@ from __future__ import annotations
 import math
 import unicodedata
 
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Metric, Observations
 from pytest_invariance.outputs.text import edit_distance
 

@@ -1,3 +1,5 @@
+"""The interface of an output kind: how to read it, decide from it, and compare two of them."""
+
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
@@ -5,12 +7,63 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.columns import Column
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.columns import Column
+from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.outputs.decision import DecisionRule
 from pytest_invariance.results.shown import ShownOutput
+
+
+@dataclass(frozen=True)
+class Standard:
+    """How strictly a check compares."""
+
+    rounding: Array
+    """For each row, the largest change that is no change."""
+    tolerance: float | None = None
+    relative: bool = False
+    focus: int | None = None
+    """The index of the check's `class`."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One value a row in each array. NaN marks a row that cannot be judged, which is not counted."""
+
+    change: Array
+    violated: Array
+    expected: Array | None = None
+    flipped: Array | None = None
+    effect: Array | None = None
+    wrong_way: Array | None = None
+    focus: int | None = None
+    """The class that was judged."""
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    precedence: tuple[int, ...] | None = None
+    """The classes' columns, with the one that wins a tie first. None is their own order."""
+    threshold: float | None = None
+    """The probability from which the first of two classes is decided. Without it, the likeliest class is."""
+
+    def decide(self, probabilities: Array) -> Array:
+        order = np.array(self.precedence or range(probabilities.shape[1]))
+        if self.threshold is not None:
+            return np.asarray(np.where(probabilities[:, order[0]] >= self.threshold, order[0], order[1]))
+        return np.asarray(
+            order[probabilities[:, order].argmax(axis=1)] if self.precedence else probabilities.argmax(axis=1)
+        )
+
+    def reordered(self, columns: Sequence[int]) -> DecisionRule:
+        """The same rule, for `probabilities[:, columns]`."""
+        moved_to = np.argsort(columns)
+        return DecisionRule(tuple(moved_to[list(self.precedence or range(len(columns)))].tolist()), self.threshold)
+
+
+LIKELIEST = DecisionRule()
+ABOVE_HALF = DecisionRule(threshold=0.5 + 2**-53)
+"""For independent scores, which libraries decide by `> 0.5`."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_invariance.columns import objects, python_value, untensored
-from pytest_invariance.errors import InvarianceError, cell, listed, plural
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.frame import Motion
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed, plural
+from pytest_invariance.data.columns import objects, python_value, untensored
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import Followed
 from pytest_invariance.outputs.boxes_matching import Detections, Matching
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import require_rows
+from pytest_invariance.positions.frame import Motion
 from pytest_invariance.results.shown import Box, ShownOutput
 
 _KEYS = ("boxes", "labels", "scores")

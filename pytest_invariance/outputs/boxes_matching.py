@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.frame import Motion, Polygon, carry_polygon, undone
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.positions.frame import Motion, Polygon, carry_polygon, undone
 
 LEAST_IOU = 0.5
 _LEAST_SEEN = 0.5

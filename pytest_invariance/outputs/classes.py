@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, holds_scalars, objects
-from pytest_invariance.errors import InvarianceError, cell, cells, listed, quoted, unknown
-from pytest_invariance.fields import class_key, name_of
-from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cell, cells
+from pytest_invariance._support.wording import listed, quoted, unknown
+from pytest_invariance.data.columns import Column, holds_scalars, objects
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.schema.fields import class_key, name_of
 
 
 def class_index(classes: Sequence[str], name: str) -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_invariance.errors import InvarianceError, listed
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.wording import listed
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput

@@ -6,10 +6,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import objects
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.frame import Motion
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.columns import objects
 from pytest_invariance.outputs.base import Followed, OutputKind
+from pytest_invariance.positions.frame import Motion
 
 
 class InFrame(OutputKind):

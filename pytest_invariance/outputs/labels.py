@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, holds_scalars, is_missing, objects
-from pytest_invariance.errors import InvarianceError, cell, listed, quoted
-from pytest_invariance.fields import class_key, name_of
-from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed, quoted
+from pytest_invariance.data.columns import Column, holds_scalars, is_missing, objects
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.classes import OneClass, class_indices
 from pytest_invariance.outputs.raw import rows_of
 from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.schema.fields import class_key, name_of
 
 _TRUTHS = [("False", "True"), ("false", "true"), ("0", "1")]
 

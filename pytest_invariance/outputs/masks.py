@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pytest_invariance.columns import objects
-from pytest_invariance.errors import InvarianceError, listed, plural
-from pytest_invariance.inputs.image import THUMBNAIL_SIDE, thumbnail
-from pytest_invariance.lazy import Array, np, special
-from pytest_invariance.motion.frame import Motion, carry_points, undone
+from pytest_invariance._support.lazy import Array, np, special
+from pytest_invariance._support.wording import listed, plural
+from pytest_invariance.data.columns import objects
+from pytest_invariance.data.inputs.image import THUMBNAIL_SIDE, thumbnail
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.positions.frame import Motion, carry_points, undone
 from pytest_invariance.results.shown import ShownOutput
 
 _ENTERED = -(2**31)

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from pytest_invariance.columns import Column, objects, untensored
-from pytest_invariance.errors import InvarianceError, listed, plural, quoted
-from pytest_invariance.fields import name_of
-from pytest_invariance.lazy import Array, np, pd, special
+from pytest_invariance._support.lazy import Array, np, pd, special
+from pytest_invariance._support.wording import listed, plural, quoted
+from pytest_invariance.data.columns import Column, objects, untensored
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.classes import class_indices
 from pytest_invariance.outputs.scores import Scores, within_0_and_1
 from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.schema.fields import name_of
 
 _DELIMITER = re.compile(r"[,;|]")
 _WRAPPING = "[](){}'\" \t\r\n"

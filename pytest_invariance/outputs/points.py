@@ -3,12 +3,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.columns import objects
-from pytest_invariance.errors import InvarianceError, listed, plural
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.frame import Motion, carry_points
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.wording import listed, plural
+from pytest_invariance.data.columns import objects
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import numbers_of
+from pytest_invariance.positions.frame import Motion, carry_points
 from pytest_invariance.results.shown import ShownOutput
 
 _MOST_DRAWN = 500

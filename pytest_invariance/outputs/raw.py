@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_invariance.columns import objects, stacked, untensored
-from pytest_invariance.errors import InvarianceError, cell, cells, listed, plural, unknown
-from pytest_invariance.lazy import Array, is_tensor, np, torch
+from pytest_invariance._support.lazy import Array, is_tensor, np, torch
+from pytest_invariance._support.redaction import cell, cells
+from pytest_invariance._support.wording import listed, plural, unknown
+from pytest_invariance.data.columns import objects, stacked, untensored
+from pytest_invariance.errors import InvarianceError
 
 
 def selected(raw: Any, select: str | int | None) -> Any:

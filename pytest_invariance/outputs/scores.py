@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_invariance.errors import InvarianceError, listed, plural, quoted
-from pytest_invariance.lazy import Array, np, pd, special
-from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance._support.lazy import Array, np, pd, special
+from pytest_invariance._support.wording import listed, plural, quoted
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.outputs.base import LIKELIEST, DecisionRule, OutputKind
 from pytest_invariance.outputs.classes import OneClass
-from pytest_invariance.outputs.decision import LIKELIEST, DecisionRule
 from pytest_invariance.outputs.raw import numbers_of
 from pytest_invariance.results.shown import ShownOutput
 

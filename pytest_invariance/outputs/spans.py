@@ -7,15 +7,17 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.columns import objects, python_value, untensored
-from pytest_invariance.errors import InvarianceError, cell, listed, plural, shortened, unknown
-from pytest_invariance.fields import name_of
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.text import Splice, TextMotion, spliced
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed, plural, shortened, unknown
+from pytest_invariance.data.columns import objects, python_value, untensored
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import require_rows
+from pytest_invariance.positions.text import Splice, TextMotion, spliced
 from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.schema.fields import name_of
 
 _FORM = "`output: spans` needs a list of {start, end, label} for each row, with offsets in characters"
 _LABEL_KEYS = ("label", "entity_group", "entity")

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, is_gap, is_missing, objects
-from pytest_invariance.errors import InvarianceError, cell, shared_start
-from pytest_invariance.fields import name_of
-from pytest_invariance.lazy import Array, np, pd
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import shared_start
+from pytest_invariance.data.columns import Column, is_gap, is_missing, objects
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.raw import rows_of
 from pytest_invariance.results.shown import ShownOutput
+from pytest_invariance.schema.fields import name_of
 
 _MOST_SHOWN = 160
 _CONTEXT = 40

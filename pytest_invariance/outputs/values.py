@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytest_invariance.columns import Column, objects, stacked, untensored
-from pytest_invariance.errors import InvarianceError, listed
-from pytest_invariance.inputs.cells import numbers_in
-from pytest_invariance.lazy import Array, np, pd
-from pytest_invariance.motion.steps import StepMotion
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.wording import listed
+from pytest_invariance.data.columns import Column, objects, stacked, untensored
+from pytest_invariance.data.inputs.cells import numbers_in
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import numbers_of
+from pytest_invariance.positions.time import StepMotion
 from pytest_invariance.results.shown import ShownOutput
 
 _SHOWN_NUMBERS = 6

@@ -12,7 +12,9 @@ from typing import Any
 
 import pytest
 
-from pytest_invariance.errors import REDACTED, InvarianceError, plural, shortened, shown_path
+from pytest_invariance._support.redaction import REDACTED
+from pytest_invariance._support.wording import plural, shortened
+from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.plugin.options import option
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.figures import headline, printable

@@ -49,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None:
-    from pytest_invariance.plugin.workers import Dispatcher
+    from pytest_invariance.plugin.xdist import Dispatcher
 
     config.pluginmanager.register(Dispatcher(specs), "invariance-dispatcher")
 
@@ -57,10 +57,10 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not is_contract(file_path.name):
         return None
-    from pytest_invariance.lazy import collector_paused
+    from pytest_invariance._support.lazy import collector_paused
 
     with collector_paused():
-        from pytest_invariance.plugin.items import ContractFile
+        from pytest_invariance.plugin.collect import ContractFile
 
     return ContractFile.from_parent(parent, path=file_path)
 

@@ -34,7 +34,7 @@ def clear_destinations(config: pytest.Config) -> None:
     if not (destinations := _destinations(config)):
         return
     from pytest_invariance.errors import InvarianceError
-    from pytest_invariance.report.destinations import check_destinations, writing
+    from pytest_invariance.report.formats import check_destinations, writing
     from pytest_invariance.results.writing import discard
 
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_invariance.errors import listed, plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
 from pytest_invariance.report.rows import row_lines

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 
-from pytest_invariance.errors import plural
+from pytest_invariance._support.wording import plural
 from pytest_invariance.results.verdict import Difference, Result, Verdict, foremost
 
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji

@@ -1,16 +1,40 @@
-"""The files that a report can be written as."""
+"""Writes a report as JSON, HTML or Markdown. A bad path is refused before the run starts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_invariance.report.destinations import writing
+from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.html.report import as_html
 from pytest_invariance.report.markdown import as_markdown
 from pytest_invariance.results.base import Record, json_of
 from pytest_invariance.results.report import Report
-from pytest_invariance.results.writing import write_whole
+from pytest_invariance.results.writing import try_writing, write_whole
+
+# What `pytest --invariance-json FILE` names when the report's own path was forgotten.
+_SOURCES = (".yaml", ".yml", ".py")
+
+
+def check_destinations(destinations: Mapping[str, Path]) -> None:
+    """`destinations` gives each format's path."""
+    if len({os.path.realpath(path) for path in destinations.values()}) < len(destinations):
+        raise InvarianceError("two reports have the same path. Give each its own.")
+    for name, path in destinations.items():
+        if path.suffix.lower() in _SOURCES:
+            raise InvarianceError(f"the {name} report would overwrite {shown_path(path)}. Name another file.")
+        with writing(name, path):
+            try_writing(path)
+
+
+@contextmanager
+def writing(name: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvarianceError(f"the {name} report cannot be written to {shown_path(path)}: {error.strerror}.") from None
 
 
 def as_json(report: Record) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_invariance.errors import shortened
+from pytest_invariance._support.wording import shortened
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.overview import by_metric
 from pytest_invariance.results.verdict import Verdict

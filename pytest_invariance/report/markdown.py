@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from pytest_invariance.errors import listed, plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report import figures
 from pytest_invariance.report.failure import failure_lines, remarks
 from pytest_invariance.report.overview import STATUSES, cautions, naming, outcome, tally, tested, unjudged, worst_first

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from pytest_invariance.errors import InvarianceError, listed, plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.overview import severity
 from pytest_invariance.results.report import Report, contract_of
 from pytest_invariance.results.verdict import Verdict

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from pytest_invariance.errors import listed, plural
+from pytest_invariance._support.wording import listed, plural
 from pytest_invariance.results.report import Report, contract_of, name_of_check
 from pytest_invariance.results.verdict import Result, Status, Verdict
 

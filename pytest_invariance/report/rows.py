@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from pytest_invariance.errors import shared_start, shortened
+from pytest_invariance._support.wording import shared_start, shortened
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.lines import Line, Style, aligned, width_of
 from pytest_invariance.results.shown import InputChange, ShownOutput, ShownRow

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
-from pytest_invariance.errors import listed, plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.figures import headline, limit_text, printable, room_text, tightest, value_text
 from pytest_invariance.report.lines import Line, Style, aligned

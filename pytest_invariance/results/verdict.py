@@ -1,4 +1,4 @@
-"""One check's result."""
+"""The result of one item of a contract."""
 
 from __future__ import annotations
 
@@ -6,9 +6,27 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from pytest_invariance.results.base import Record
-from pytest_invariance.results.counterexample import Counterexample
-from pytest_invariance.results.lineage import LineageReport
 from pytest_invariance.results.shown import ShownOutput, ShownRow
+
+
+class LineageReport(Record):
+    facts: dict[str, Any] = {}
+    """The record, flattened to dotted keys."""
+    differences: list[str] = []
+    """How it differs from the baseline's."""
+    cautions: list[str] = []
+
+
+class Counterexample(ShownRow):
+    input: Any = None
+    """The changed input, if it is text or a table's row."""
+    transform: str = ""
+    """The steps that were needed, with their values."""
+    origin: str = ""
+    """How it was come by, in a few words."""
+    pin: str | None = None
+    """Lines of YAML that make the contract try this case on every run."""
+
 
 Status = Literal["pass", "fail", "error", "known_failure", "skipped"]
 ResultStatus = Literal["pass", "fail", "excused", "too_few", "undefined"]

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pytest_invariance.fields import Number, Schema
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.schema.fields import Number, Schema
 
 
 class Clip(Schema):

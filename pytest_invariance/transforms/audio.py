@@ -9,19 +9,19 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column, objects, per_row, stacked
-from pytest_invariance.draws import Draws
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.columns import Column, objects, per_row, stacked
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.arrays import ArrayInput
+from pytest_invariance.data.inputs.audio import AudioInput, full_scale
+from pytest_invariance.data.inputs.audio_files import resampled
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.fields import NonNegative, Number, Positive
-from pytest_invariance.inputs.arrays import ArrayInput
-from pytest_invariance.inputs.audio import AudioInput, full_scale
-from pytest_invariance.inputs.audio_files import resampled
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.steps import ENTERED, StepMotion
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance.positions.time import ENTERED, StepMotion
+from pytest_invariance.schema.fields import NonNegative, Number, Positive
+from pytest_invariance.schema.parameters import Fixed, Param
 from pytest_invariance.transforms.array.base import ArrayTransform, gaussian
 from pytest_invariance.transforms.base import ColumnTransform
+from pytest_invariance.transforms.draws import Draws
 
 _AUDIO = frozenset({"audio"})
 _Decibels = Annotated[Number, Field(ge=-200, le=200)]

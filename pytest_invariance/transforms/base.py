@@ -7,14 +7,15 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 from pydantic import Field
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, about, listed
-from pytest_invariance.fields import Name
-from pytest_invariance.lazy import Array
-from pytest_invariance.parameters import Param, Range
-from pytest_invariance.steps import Step
+from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.wording import listed
+from pytest_invariance.data.columns import Column
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.schema.fields import Name
+from pytest_invariance.schema.parameters import Param, Range
+from pytest_invariance.schema.step import Step
+from pytest_invariance.transforms.draws import Draws
 
 
 class Transform(Step):

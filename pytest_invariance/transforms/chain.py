@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import as_slice
-from pytest_invariance.draws import Draws, mixed
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.parameters import Fixed
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.usercode import guarded
+from pytest_invariance.data.columns import as_slice
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.schema.parameters import Fixed
 from pytest_invariance.transforms.base import Transform
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.model.base import ModelTransform
-from pytest_invariance.usercode import guarded
 
 
 class Applied(NamedTuple):

@@ -10,16 +10,18 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import is_missing
-from pytest_invariance.draws import Draws, globals_restored, seed_globals
-from pytest_invariance.errors import InvarianceError, about, listed, located, named_rows, unknown
-from pytest_invariance.fields import FunctionName, Name, Plain
-from pytest_invariance.inputs.base import Input
-from pytest_invariance.lazy import np, pd
-from pytest_invariance.parameters import Param, Range
+from pytest_invariance._support.lazy import np, pd
+from pytest_invariance._support.seeding import globals_restored, seed_globals
+from pytest_invariance._support.usercode import Function, guarded
+from pytest_invariance._support.wording import listed, named_rows, unknown
+from pytest_invariance.data.columns import is_missing
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.base import Input
+from pytest_invariance.errors import InvarianceError, about, located
+from pytest_invariance.schema.fields import FunctionName, Name, Plain
+from pytest_invariance.schema.parameters import Param, Range
 from pytest_invariance.transforms.base import Transform
-from pytest_invariance.usercode import Function, guarded
+from pytest_invariance.transforms.draws import Draws
 
 _REPEATED_ROWS = 16  # a coin of the function's own falls the same way on all of them once in 65,536 runs
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.draws import Draws
+from pytest_invariance._support.usercode import guarded
+from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError, located
 from pytest_invariance.transforms.custom import RowTransform
-from pytest_invariance.usercode import guarded
+from pytest_invariance.transforms.draws import Draws
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -13,10 +13,10 @@ import pandas as pd
 from scipy.special import expit
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.bench import Bench
-from pytest_invariance.engine.experiment import Experiment, Plan
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.scoring import Experiment
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.session import Bench, Settings
 from pytest_invariance.registry import built_in_registry
 
 SEARCH_ROWS = 200 * 32

@@ -7,9 +7,8 @@ import scipy.special  # noqa: F401  (imports are outside the time, for every con
 from workloads import timed
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.session import Bench, Settings
 from pytest_invariance.registry import built_in_registry
 
 

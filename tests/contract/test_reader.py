@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_invariance.contract.yaml_file import MOST_BYTES
+from pytest_invariance.schema.yaml import MOST_BYTES
 
 ADD = "nuisance: {add: {column: x, by: 1}}"
 SCORES = "predict: model:predict, output: probabilities"

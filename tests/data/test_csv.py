@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from workspace import value
 
-from pytest_invariance import files
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.schema import files
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from workspace import value
 
-from pytest_invariance.loaders.models.torch_files import torch_is_safe
+from pytest_invariance._support.lazy import torch_is_safe
 
 pytestmark = pytest.mark.filterwarnings("error")
 

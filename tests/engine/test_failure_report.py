@@ -76,7 +76,7 @@ def test_the_weak_slice_is_found_and_can_be_pasted_into_slices(repo):
 
 
 def test_faults_that_fall_at_random_have_no_weak_slice(repo):
-    from pytest_invariance.engine.weak_slices import weak_slices
+    from pytest_invariance.engine.explain.weak_slices import weak_slices
 
     rng = np.random.default_rng(0)
     repo.table(**{f"c{i}": rng.integers(0, 12, 1000) for i in range(15)})

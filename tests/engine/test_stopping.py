@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 from workspace import result
 
-from pytest_invariance.engine.stopping import Wealth
+from pytest_invariance.stats.sequential import Wealth
 
 SCORES = "predict: model:predict, output: probabilities"
 PUSH = "nuisance: {set: {x: 1}}"

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from workspace import assert_error, printed, result, value
 
-from pytest_invariance.metrics.bounds import clopper_pearson
+from pytest_invariance.stats.intervals import clopper_pearson
 
 SCORES = "predict: model:predict, output: probabilities"
 NAMED = SCORES + ", classes: [low, high]"

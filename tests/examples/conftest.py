@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from workspace import Workspace
 
-from pytest_invariance.engine.scope import Scope
+from pytest_invariance._support.import_scope import Scope
 
 EXAMPLES = Path(__file__).parents[2] / "example_project"
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from workspace import registry
 
-from pytest_invariance.engine.compare.arms import read_arms
-from pytest_invariance.engine.compare.run import compare
-from pytest_invariance.engine.scope import Scope
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance._support.import_scope import Scope
+from pytest_invariance.engine.session import Settings
+from pytest_invariance.training.compare.arms import read_arms
+from pytest_invariance.training.compare.run import compare
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ def photo():
 @pytest.fixture
 def edited(repo):
     """Applies a transform, as a contract writes it, to some rows of an array of images. It returns the `Edit`."""
-    from pytest_invariance.engine.experiment import Plan
+    from pytest_invariance.engine.measure.plan import Plan
 
     def edit(transform, images, data="channels: last", rows=None):
         np.savez(repo.path / "data.npz", x=images)

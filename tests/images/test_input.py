@@ -9,10 +9,10 @@ import torch
 from PIL import Image, ImageOps
 from workspace import assert_error, value
 
-from pytest_invariance.columns import objects
+from pytest_invariance.data.columns import objects
+from pytest_invariance.data.inputs.base import InputOptions
+from pytest_invariance.data.inputs.image import ImageInput, to_tensor
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.inputs.base import InputOptions
-from pytest_invariance.inputs.image import ImageInput, to_tensor
 
 pytestmark = pytest.mark.filterwarnings("error")
 

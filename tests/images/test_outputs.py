@@ -5,11 +5,11 @@ from PIL import Image
 from workspace import assert_error, printed, value
 
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.motion.frame import Motion, affine
 from pytest_invariance.outputs.base import OutputOptions
 from pytest_invariance.outputs.boxes import Boxes
 from pytest_invariance.outputs.masks import Masks
 from pytest_invariance.outputs.points import Points
+from pytest_invariance.positions.frame import Motion, affine
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 from torchmetrics.functional.classification import multiclass_calibration_error
 from workspace import result, value
 
-from pytest_invariance.metrics.bounds import clopper_pearson, jackknife, paired, student
+from pytest_invariance.stats.intervals import clopper_pearson, jackknife, paired, student
 
 LABELLED = "path: data.csv, label: y"
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file, save_model
 from workspace import assert_error, value
 
-from pytest_invariance.loaders.models import torch_files, weights
+from pytest_invariance.models.formats import weights
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -166,7 +166,7 @@ def test_consent_reads_what_the_safe_loader_cannot(repo):
 
 
 def test_an_old_torch_reads_only_safetensors_without_consent(repo, monkeypatch):
-    monkeypatch.setattr(torch_files, "_torch_version", lambda: "2.9.1+cu126")
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cu126")
     torch.save(state(), "net.pt")
     assert_error(slope_of(repo), "2.9.1", "trust_pickle")
     save_file(state(), "net.pt")

@@ -11,9 +11,9 @@ import torch
 from workspace import assert_error, value
 
 from pytest_invariance import run_contract
-from pytest_invariance.draws import globals_restored, seed_globals
+from pytest_invariance._support.seeding import globals_restored, seed_globals
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.loaders.models.devices import chosen_device, epsilon_on, placement_of
+from pytest_invariance.models.devices import chosen_device, epsilon_on, placement_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -59,7 +59,7 @@ def test_tf32_is_read_after_it_was_set_through_fp32_precision():
     """In a process of its own, since torch refuses the older flags from then on."""
     script = """if True:
         import torch
-        from pytest_invariance.loaders.models.devices import epsilon_on
+        from pytest_invariance.models.devices import epsilon_on
         torch.cuda.get_device_capability = lambda device: (9, 0)
         torch.backends.fp32_precision = "tf32"
         assert epsilon_on("cuda", torch.nn.Linear(1, 1)) == 2**-10
@@ -84,7 +84,7 @@ def mps(monkeypatch):
         return tensor
 
     monkeypatch.setattr(torch.Tensor, "to", sent)
-    monkeypatch.setattr("pytest_invariance.loaders.models.torch_module.placement_of", lambda module: "mps:0")
+    monkeypatch.setattr("pytest_invariance.models.formats.torch_module.placement_of", lambda module: "mps:0")
 
 
 def test_no_float64_from_preprocess_reaches_mps(repo, mps):

@@ -16,7 +16,7 @@ from workspace import assert_error, result, value
 
 from pytest_invariance import run_contract
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.loaders.models.huggingface.tagging import spans_of
+from pytest_invariance.models.formats.huggingface.tagging import spans_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -25,7 +25,7 @@ from sklearn.svm import SVC, LinearSVC
 from workspace import assert_error, value
 
 from pytest_invariance.cli.main import main
-from pytest_invariance.loaders.models import onnx_graph
+from pytest_invariance.models.formats import onnx_graph
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workspace import assert_error, printed, result, value
 
-from pytest_invariance.motion.text import Splice, TextMotion
+from pytest_invariance.positions.text import Splice, TextMotion
 
 MODEL = "predict: model:predict, output: spans"
 TEXT = "path: data.csv, input: text, type: text"

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.report.destinations import check_destinations
+from pytest_invariance.report.formats import check_destinations
 from pytest_invariance.results.writing import discard, write_whole
 
 CHECKS = """

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from workspace import assert_error, result
 
-from pytest_invariance.loaders.models.base import Model
+from pytest_invariance.models.base import Model
 
 TEXT = "path: data.csv, input: text, type: text"
 OWN = "nuisance: {strategy: edits:edit}"

@@ -7,11 +7,12 @@ from pytest import approx
 from scipy import stats
 from workspace import assert_error, value
 
-from pytest_invariance.batch import Dataset
-from pytest_invariance.columns import from_series
-from pytest_invariance.draws import Draws, mixed
-from pytest_invariance.inputs.base import InputOptions
-from pytest_invariance.inputs.cells import Cell
+from pytest_invariance._support.seeding import mixed
+from pytest_invariance.data.columns import from_series
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.data.inputs.base import InputOptions
+from pytest_invariance.data.inputs.cells import Cell
+from pytest_invariance.transforms.draws import Draws
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from workspace import assert_error, registry, result
 
-from pytest_invariance.motion.text import spliced
+from pytest_invariance.positions.text import spliced
 from pytest_invariance.transforms.text.base import TextTransform
 from pytest_invariance.transforms.text.entities import PEOPLE, PLACES
-from pytest_invariance.transforms.text.lists import word_list
+from pytest_invariance.transforms.text.matching import word_list
 
 KINDS = {
     name: kind for name, kinds in registry().transforms.items() for kind in kinds if issubclass(kind, TextTransform)

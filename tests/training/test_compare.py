@@ -7,12 +7,12 @@ from scipy import stats
 from workspace import registry
 
 from pytest_invariance.cli.main import main
-from pytest_invariance.engine.compare.arms import read_arms
-from pytest_invariance.engine.compare.run import compare
-from pytest_invariance.engine.settings import Settings
+from pytest_invariance.engine.session import Settings
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.compare.html import comparison_html, plot_of
-from pytest_invariance.report.compare.terminal import comparison_text
+from pytest_invariance.report.compare.text import comparison_text
+from pytest_invariance.training.compare.arms import read_arms
+from pytest_invariance.training.compare.run import compare
 
 MODEL = """
     import json

@@ -13,10 +13,9 @@ from typing import TextIO
 
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.compare.html import comparison_html
-from pytest_invariance.report.compare.terminal import comparison_text
-from pytest_invariance.report.destinations import check_destinations, writing
+from pytest_invariance.report.compare.text import comparison_text
 from pytest_invariance.report.figures import printable
-from pytest_invariance.report.formats import as_json
+from pytest_invariance.report.formats import as_json, check_destinations, writing
 from pytest_invariance.results.comparison import Comparison
 from pytest_invariance.results.writing import discard, write_whole
 
@@ -49,9 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.compare.arms import read_arms
-    from pytest_invariance.engine.compare.run import compare
-    from pytest_invariance.engine.settings import Settings
+    from pytest_invariance.engine.session import Settings
+    from pytest_invariance.training.compare.arms import read_arms
+    from pytest_invariance.training.compare.run import compare
 
     destinations = {name: path.expanduser() for name in _RENDERERS if (path := getattr(args, name))}
     check_destinations(destinations)

@@ -7,14 +7,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pytest_invariance._support.usercode import guarded
+from pytest_invariance.cli.init.flags import DATA_FLAGS, MODEL_FLAGS, worded_as_flags
+from pytest_invariance.cli.init.trials import Trials
 from pytest_invariance.cli.project import project_at
-from pytest_invariance.cli.starter.flags import DATA_FLAGS, MODEL_FLAGS, worded_as_flags
-from pytest_invariance.cli.starter.trials import Trials
-from pytest_invariance.contract.yaml_file import parse_yaml
-from pytest_invariance.document import plain
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.lines import as_text, paragraph
-from pytest_invariance.usercode import guarded
+from pytest_invariance.schema.yaml import parse_yaml, plain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

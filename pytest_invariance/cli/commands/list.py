@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from pytest_invariance._support.wording import unknown
 from pytest_invariance.cli.catalogue import catalogue
 from pytest_invariance.cli.project import project_at
 from pytest_invariance.cli.reference import reference
-from pytest_invariance.errors import InvarianceError, unknown
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.lines import aligned
 
 

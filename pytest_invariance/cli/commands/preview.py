@@ -6,13 +6,13 @@ import argparse
 import shutil
 from pathlib import Path
 
+from pytest_invariance._support.wording import unknown
 from pytest_invariance.cli.project import project_at
-from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.preview import preview
-from pytest_invariance.engine.settings import Settings
-from pytest_invariance.errors import InvarianceError, unknown
-from pytest_invariance.report.destinations import check_destinations, writing
+from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.failure import example_lines, heading_lines
+from pytest_invariance.report.formats import check_destinations, writing
 from pytest_invariance.report.html.page import render_page
 from pytest_invariance.report.html.rows import Media, row_view
 from pytest_invariance.report.lines import as_text

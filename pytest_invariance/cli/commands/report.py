@@ -9,10 +9,9 @@ import sys
 from pathlib import Path
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.report.destinations import check_destinations
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.figures import printable
-from pytest_invariance.report.formats import RENDERERS, write_report
+from pytest_invariance.report.formats import RENDERERS, check_destinations, write_report
 from pytest_invariance.report.lines import Line, as_text, paragraph
 from pytest_invariance.report.merge import merged
 from pytest_invariance.report.overview import cautions, outcome

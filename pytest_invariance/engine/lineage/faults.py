@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from pytest_invariance.document import place_of, written
+from pytest_invariance._support.wording import nearest, quoted, shortened
 from pytest_invariance.engine.lineage.record import TrainingRecord
-from pytest_invariance.errors import nearest, quoted, shortened
-from pytest_invariance.fields import as_list, as_number, as_number_or_percent, as_share
+from pytest_invariance.schema.fields import as_list, as_number, as_number_or_percent, as_share
+from pytest_invariance.schema.yaml import place_of, written
 
 _MISSPELT = 0.85
 

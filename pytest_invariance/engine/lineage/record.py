@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.overrides import mapping
-from pytest_invariance.contract.yaml_file import read_yaml
-from pytest_invariance.document import plain, written
-from pytest_invariance.errors import Place, shortened
+from pytest_invariance.errors import Place
+from pytest_invariance.schema.yaml import plain, read_yaml, written
 
 Facts = dict[str, Any]
 """A record, flattened to dotted keys."""

@@ -6,17 +6,17 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from pytest_invariance._support.wording import listed
 from pytest_invariance.contract.contract import Contract, Lineage
 from pytest_invariance.contract.overrides import mapping
-from pytest_invariance.engine.bench import Bench
 from pytest_invariance.engine.lineage.faults import faults_of
 from pytest_invariance.engine.lineage.record import Facts, TrainingRecord, differences, file_beside
-from pytest_invariance.errors import InvarianceError, Place, listed, shown_path
-from pytest_invariance.fields import File
-from pytest_invariance.files import digest_of, existing
-from pytest_invariance.loaders.models.spec import ModelSpec
-from pytest_invariance.results.lineage import LineageReport
-from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.engine.session import Bench
+from pytest_invariance.errors import InvarianceError, Place, shown_path
+from pytest_invariance.models.spec import ModelSpec
+from pytest_invariance.results.verdict import LineageReport, Verdict
+from pytest_invariance.schema.fields import File
+from pytest_invariance.schema.files import digest_of, existing
 
 _MOST_LINES = 30
 _SPLIT = re.compile(r"^(val|valid|validation|eval|dev|test|train)[_/. -]")

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.columns import is_gap
-from pytest_invariance.engine.examples import shown
-from pytest_invariance.engine.experiment import Trial
+from pytest_invariance._support.lazy import np
+from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.wording import shortened
+from pytest_invariance.data.columns import is_gap
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.engine.explain.examples import shown
+from pytest_invariance.engine.measure.scoring import Trial
+from pytest_invariance.engine.search.evaluate import Trials
 from pytest_invariance.engine.search.shrink import Trail
 from pytest_invariance.engine.search.space import Case
-from pytest_invariance.engine.search.trials import Trials
-from pytest_invariance.errors import is_redacting, shortened
-from pytest_invariance.lazy import np
-from pytest_invariance.results.counterexample import Counterexample
+from pytest_invariance.results.verdict import Counterexample
 
 _MOST_RERUNS = 5
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 
-from pytest_invariance.columns import positions_in
-from pytest_invariance.engine.ledger import Ledger, combined
-from pytest_invariance.engine.search.trials import Trials
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.columns import positions_in
+from pytest_invariance.engine.measure.table import Ledger, combined
+from pytest_invariance.engine.search.evaluate import Trials
 
 
 class RowOrder:

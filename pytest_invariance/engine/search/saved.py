@@ -9,15 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_invariance.contract.search import PinnedCase, SearchSpec
-from pytest_invariance.document import place_of, written
-from pytest_invariance.draws import key_of
-from pytest_invariance.engine.experiment import Plan
+from pytest_invariance._support.lazy import np
+from pytest_invariance._support.seeding import key_of
+from pytest_invariance._support.wording import listed
+from pytest_invariance.contract.spec import PinnedCase, SearchSpec
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.search.evaluate import row_digest
 from pytest_invariance.engine.search.space import Case, Space
-from pytest_invariance.engine.search.trials import row_digest
-from pytest_invariance.errors import InvarianceError, listed
-from pytest_invariance.lazy import np
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.writing import write_whole
+from pytest_invariance.schema.yaml import place_of, written
 
 FORMAT = 1
 _MOST_REMEMBERED = 16

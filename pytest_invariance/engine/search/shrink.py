@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pytest_invariance.draws import mixed
-from pytest_invariance.engine.search.axes import Axis, Span
-from pytest_invariance.engine.search.space import KEYS, Case
-from pytest_invariance.engine.search.trials import Outcome, Trials
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.seeding import mixed
+from pytest_invariance.engine.search.evaluate import Outcome, Trials
+from pytest_invariance.engine.search.space import KEYS, Axis, Case, Span
 from pytest_invariance.errors import ContractError
-from pytest_invariance.lazy import Array, np
 from pytest_invariance.transforms.chain import Chain
 
 Trail = list[Outcome]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pytest_invariance.report.compare import words
+from pytest_invariance.report.compare import text as words
 from pytest_invariance.report.html.charts import Scale
 from pytest_invariance.report.html.page import render_page
 from pytest_invariance.results.comparison import Cell, Comparison, Measure

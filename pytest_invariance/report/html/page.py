@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from pytest_invariance.errors import listed, plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report import figures
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
-from pytest_invariance.errors import plural, shortened
+from pytest_invariance._support.wording import plural, shortened
 from pytest_invariance.report.figures import difference_of, limit_of, limit_text, number, value_text
 from pytest_invariance.report.html.charts import Chart, Dot, Gauge, Scale
 from pytest_invariance.report.overview import Mark, by_metric

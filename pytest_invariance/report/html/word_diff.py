@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from pytest_invariance.errors import shared_start, shortened
+from pytest_invariance._support.wording import shared_start, shortened
 from pytest_invariance.report.figures import printable
 
 # A word keeps its spaces, or every space would match every other. Each Chinese or Japanese character is a word.

@@ -8,15 +8,16 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column, objects
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, plural, quoted
-from pytest_invariance.fields import Whole, as_list, as_number
-from pytest_invariance.inputs.arrays import ArrayInput
-from pytest_invariance.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.wording import plural, quoted
+from pytest_invariance.data.columns import Column, objects
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.arrays import ArrayInput
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.schema.fields import Whole, as_list, as_number
 from pytest_invariance.transforms.arithmetic import narrowed
 from pytest_invariance.transforms.base import ColumnTransform
+from pytest_invariance.transforms.draws import Draws
 
 ARRAY_TYPES = frozenset({"array", "series"})
 

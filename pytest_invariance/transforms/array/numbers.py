@@ -7,14 +7,14 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainValidator
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import per_row
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, plural
-from pytest_invariance.fields import NonNegative, Number, Share, as_number
-from pytest_invariance.inputs.arrays import ArrayInput
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.wording import plural
+from pytest_invariance.data.columns import per_row
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.arrays import ArrayInput
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.schema.fields import NonNegative, Number, Share, as_number
+from pytest_invariance.schema.parameters import Fixed, Param
 from pytest_invariance.transforms.arithmetic import Clip, computed
 from pytest_invariance.transforms.array.base import (
     ArrayTransform,
@@ -25,6 +25,7 @@ from pytest_invariance.transforms.array.base import (
     permutations,
     stacks,
 )
+from pytest_invariance.transforms.draws import Draws
 
 
 def _amounts(value: Any) -> Any:

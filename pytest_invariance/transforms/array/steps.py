@@ -8,14 +8,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.draws import Draws
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.data.inputs.arrays import ArrayInput
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.fields import Whole
-from pytest_invariance.inputs.arrays import ArrayInput
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.motion.steps import ENTERED, StepMotion
-from pytest_invariance.parameters import Param
+from pytest_invariance.positions.time import ENTERED, StepMotion
+from pytest_invariance.schema.fields import Whole
+from pytest_invariance.schema.parameters import Param
 from pytest_invariance.transforms.array.base import (
     ARRAY_TYPES,
     ArrayTransform,
@@ -25,6 +24,7 @@ from pytest_invariance.transforms.array.base import (
     permutations,
     stacks,
 )
+from pytest_invariance.transforms.draws import Draws
 
 
 class Rearrangement(ArrayTransform):

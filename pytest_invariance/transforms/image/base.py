@@ -8,16 +8,17 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import PlainValidator
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column
-from pytest_invariance.document import written
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, plural
-from pytest_invariance.fields import as_list, as_number
-from pytest_invariance.inputs.image import ImageInput
-from pytest_invariance.inputs.image_layout import PixelLayout
-from pytest_invariance.lazy import Array, np, torch
+from pytest_invariance._support.lazy import Array, np, torch
+from pytest_invariance._support.wording import plural
+from pytest_invariance.data.columns import Column
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.image import ImageInput
+from pytest_invariance.data.inputs.image_layout import PixelLayout
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.schema.fields import as_list, as_number
+from pytest_invariance.schema.yaml import written
 from pytest_invariance.transforms.base import ColumnTransform
+from pytest_invariance.transforms.draws import Draws
 
 _CPU_VALUES = 2**19  # a piece and its temporaries stay in the cache
 _GPU_VALUES = 2**25

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pytest_invariance.draws import Draws
-from pytest_invariance.fields import Number, NumberOrPercent
-from pytest_invariance.lazy import torch
-from pytest_invariance.parameters import Param
+from pytest_invariance._support.lazy import torch
+from pytest_invariance.schema.fields import Number, NumberOrPercent
+from pytest_invariance.schema.parameters import Param
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.image.base import Retouch, each_image, is_colour
 
 Factor = Annotated[Number, Field(ge=0, le=1e6)]

@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, WrapValidator
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.draws import Draws
-from pytest_invariance.fields import Number, Share
-from pytest_invariance.inputs.image_layout import PixelLayout
-from pytest_invariance.lazy import Array, np, torch
-from pytest_invariance.motion.frame import Motion, affine
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.lazy import Array, np, torch
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.image_layout import PixelLayout
+from pytest_invariance.positions.frame import Motion, affine
+from pytest_invariance.schema.fields import Number, Share
+from pytest_invariance.schema.parameters import Fixed, Param
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.image.base import FILL_VALUES, Fill, ImageTransform, each_image, fill_colours
 
 Entering = Annotated[Fill, WrapValidator(lambda value, colour: "edge" if value == "edge" else colour(value))]

@@ -4,13 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from pytest_invariance.batch import Dataset
-from pytest_invariance.draws import Draws
-from pytest_invariance.fields import FilePath, Share, Whole
-from pytest_invariance.inputs.image_files import named, opened, upright
-from pytest_invariance.inputs.image_layout import PixelLayout
-from pytest_invariance.lazy import Array, np, torch
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.lazy import Array, np, torch
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.data.inputs.image_files import named, opened, upright
+from pytest_invariance.data.inputs.image_layout import PixelLayout
+from pytest_invariance.schema.fields import FilePath, Share, Whole
+from pytest_invariance.schema.parameters import Fixed, Param
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.image.base import (
     FILL_VALUES,
     Fill,

@@ -6,12 +6,12 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol, Self
 
-from pytest_invariance.batch import Batch
-from pytest_invariance.draws import Draws
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.fields import File
-from pytest_invariance.lazy import Array, np
+from pytest_invariance.schema.fields import File
 from pytest_invariance.transforms.base import Transform
+from pytest_invariance.transforms.draws import Draws
 
 
 class Unvaried(InvarianceError):

@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
-from pytest_invariance.batch import Dataset
-from pytest_invariance.draws import globals_restored, seed_globals
+from pytest_invariance._support.lazy import Array, is_module, np, torch
+from pytest_invariance._support.seeding import globals_restored, seed_globals
+from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.fields import Count, FunctionName, Whole
-from pytest_invariance.lazy import Array, is_module, np, torch
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance.schema.fields import Count, FunctionName, Whole
+from pytest_invariance.schema.parameters import Fixed, Param
 from pytest_invariance.transforms.model.base import ModelTransform, Variable
 
 MOST_ROWS = 100_000_000

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pytest_invariance._support.lazy import np, torch
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.fields import NonNegative
-from pytest_invariance.lazy import np, torch
-from pytest_invariance.parameters import Param
+from pytest_invariance.schema.fields import NonNegative
+from pytest_invariance.schema.parameters import Param
 from pytest_invariance.transforms.model.base import ModelTransform, Unvaried, Variable
 
 

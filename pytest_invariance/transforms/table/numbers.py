@@ -7,17 +7,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column
-from pytest_invariance.document import Keys
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, Place, about, listed
-from pytest_invariance.fields import Names, NonNegative, Number, Whole
-from pytest_invariance.inputs.cells import CELL_TYPES, is_whole, numbers_in, retyped
-from pytest_invariance.lazy import Array, np
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.wording import listed
+from pytest_invariance.data.columns import Column
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.cells import CELL_TYPES, is_whole, numbers_in, retyped
+from pytest_invariance.errors import InvarianceError, Place, about
+from pytest_invariance.schema.fields import Names, NonNegative, Number, Whole
+from pytest_invariance.schema.parameters import Fixed, Param
+from pytest_invariance.schema.yaml import Keys
 from pytest_invariance.transforms.arithmetic import Clip, computed, narrowed
 from pytest_invariance.transforms.base import Transform
+from pytest_invariance.transforms.draws import Draws
 
 
 class NumberTransform(Transform):

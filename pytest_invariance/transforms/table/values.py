@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column, objects
-from pytest_invariance.draws import Draws, mixed
-from pytest_invariance.errors import InvarianceError, about, listed, quoted
-from pytest_invariance.fields import Name, Names, Scalar
-from pytest_invariance.inputs.cells import (
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.wording import listed, quoted
+from pytest_invariance.data.columns import Column, objects
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.cells import (
     CELL_TYPES,
     as_cell,
     contents,
@@ -22,9 +22,11 @@ from pytest_invariance.inputs.cells import (
     refuse_misspelling,
     retyped,
 )
-from pytest_invariance.lazy import Array, np, pd
-from pytest_invariance.parameters import Param
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.schema.fields import Name, Names, Scalar
+from pytest_invariance.schema.parameters import Param
 from pytest_invariance.transforms.base import Transform
+from pytest_invariance.transforms.draws import Draws
 
 _KEPT_DONORS = 2**26
 

@@ -7,13 +7,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, TypeVar
 
-from pytest_invariance.batch import Batch, Dataset
-from pytest_invariance.columns import Column, objects
-from pytest_invariance.draws import Draws, key_of
+from pytest_invariance._support.seeding import key_of
+from pytest_invariance.data.columns import Column, objects
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.cells import contents, retyped
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.inputs.cells import contents, retyped
-from pytest_invariance.motion.text import Splice, TextMotion, spliced
+from pytest_invariance.positions.text import Splice, TextMotion, spliced
 from pytest_invariance.transforms.base import ColumnTransform
+from pytest_invariance.transforms.draws import Draws
 
 T = TypeVar("T")
 

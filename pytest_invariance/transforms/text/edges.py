@@ -10,12 +10,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from pytest_invariance.batch import Dataset
-from pytest_invariance.draws import Draws
-from pytest_invariance.errors import InvarianceError, listed, quoted
-from pytest_invariance.fields import Name, Words
-from pytest_invariance.motion.text import Splice
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.wording import listed, quoted
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.positions.text import Splice
+from pytest_invariance.schema.fields import Name, Words
+from pytest_invariance.schema.parameters import Fixed, Param
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, pick
 
 _SLOT = re.compile(r"\{(\w*)\}")

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import ClassVar, NamedTuple
 
-from pytest_invariance.draws import Draws
-from pytest_invariance.motion.text import Splice
+from pytest_invariance.positions.text import Splice
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, pick, substitutions
-from pytest_invariance.transforms.text.lists import word_list
-from pytest_invariance.transforms.text.matching import any_of, whole
+from pytest_invariance.transforms.text.matching import any_of, whole, word_list
 
 PEOPLE = ("female names", "male names", "family names")
 PLACES = ("cities", "countries", "countries with an article", "regions")

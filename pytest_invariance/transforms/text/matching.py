@@ -1,12 +1,21 @@
-"""What a word is, in any script, and how to find listed ones in a text."""
+"""The built-in word lists, and how to find listed words in a text of any script."""
 
 from __future__ import annotations
 
 import re
+import tomllib
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cache
+from importlib import resources
 from itertools import groupby
+
+
+@cache
+def word_list(name: str) -> tuple[str, ...]:
+    lists = tomllib.loads(resources.files(__package__).joinpath("lists.toml").read_text("utf-8"))
+    return tuple(entry.strip() for entry in lists[name].split(","))
+
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Thai, Lao, Burmese, Khmer, kana and Han, which put no spaces between words."""

@@ -11,11 +11,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pytest_invariance.draws import Draws, mixed
-from pytest_invariance.fields import Whole
-from pytest_invariance.lazy import np
-from pytest_invariance.motion.text import Splice
-from pytest_invariance.parameters import Fixed, Param
+from pytest_invariance._support.lazy import np
+from pytest_invariance._support.seeding import mixed
+from pytest_invariance.positions.text import Splice
+from pytest_invariance.schema.fields import Whole
+from pytest_invariance.schema.parameters import Fixed, Param
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, pick
 from pytest_invariance.transforms.text.matching import mark
 

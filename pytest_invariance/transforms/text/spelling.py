@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import groupby
 
-from pytest_invariance.draws import Draws
-from pytest_invariance.motion.text import Splice
+from pytest_invariance.positions.text import Splice
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, pick, substitutions
 from pytest_invariance.transforms.text.matching import mark, word_character
 

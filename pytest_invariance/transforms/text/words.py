@@ -8,12 +8,11 @@ from functools import cache, cached_property
 
 from pydantic import Field, field_validator
 
-from pytest_invariance.draws import Draws
-from pytest_invariance.fields import Flag, Words
-from pytest_invariance.motion.text import Splice
+from pytest_invariance.positions.text import Splice
+from pytest_invariance.schema.fields import Flag, Words
+from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, substitutions
-from pytest_invariance.transforms.text.lists import word_list
-from pytest_invariance.transforms.text.matching import any_of, in_every_case
+from pytest_invariance.transforms.text.matching import any_of, in_every_case, word_list
 
 _NEXT_WORD = re.compile(r"(?:(?: or |/)(?:his|her)\b)?+[ \t]+[\"“$£€]?(\w[\w'’-]*)")
 

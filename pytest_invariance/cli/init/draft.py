@@ -1,0 +1,220 @@
+"""Tries each proposed check on a sample of the rows, and writes down those that can be measured."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import textwrap
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance._support.lazy import np
+from pytest_invariance.cli.init import claims
+from pytest_invariance.cli.init.source import output_keys, require_arguments
+from pytest_invariance.cli.project import Project
+from pytest_invariance.contract.contract import Contract
+from pytest_invariance.contract.reader import contract_from
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.data.inputs.cells import distinct
+from pytest_invariance.engine.check import run_check
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.scoring import Experiment
+from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.errors import InvarianceError, about
+from pytest_invariance.models.base import Model
+from pytest_invariance.models.readings import whole_file_choices
+from pytest_invariance.outputs.base import OutputKind
+from pytest_invariance.outputs.raw import rows_of
+from pytest_invariance.report.figures import printable, value_text
+from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.schema.yaml import written
+
+SAMPLED_ROWS = 200
+_ANY_CHECK = {"min": {"rows": 1}}
+_PREFACE = (
+    "Run this with `pytest`. It is a draft. An invariance is a claim about the world, and only its owner can confirm "
+    "it: read each check, delete those that are not true of your task, and set the limits that matter to you. "
+    "`invariance list` shows what else there is, and this what each check does to your rows:"
+)
+_SLICES = (
+    "Limits hold on each slice too. Small slices are noisy, so `evidence` says how sure a failure must be. "
+    "`observed`, the default, fails any value past its limit. `significant` excuses a slice whose excess is within "
+    "sampling noise. `proven` passes only where the bound is within the limit."
+)
+_SIGNAL = """\
+  # A constant model passes every nuisance. Add an edit that ought to move the output:
+  # responds:
+  #   signal: {}
+  #   expect: {}
+  #   max: {{wrong_way_rate: 1%}}"""
+_CONTROL = """\
+# A model that always gives the same answer must fail, or the limit is too loose to mean anything.
+controls:
+  constant: {fails: [accurate]}
+"""
+_REMARKS = {
+    "label": "the column of right answers: confirm it",
+    "inputs": "the columns that the model reads: confirm them and their order",
+    "output": "proposed from a few rows: confirm it",
+    "classes": "proposed from a few rows: confirm it and its order",
+}
+_TO_TENSOR = "0..1, with no resizing or normalisation: confirm that training used none"
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
+        text, 100, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ", break_on_hyphens=False
+    )
+
+
+def _given(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value not in (None, "")}
+
+
+def _any_output(model: Model, batch: Batch) -> Any:
+    """Under whichever reading of the cells it runs on: only the form of its output matters here."""
+    errors = []
+    for choice in whole_file_choices(batch.data.readings):
+        try:
+            return model.predict(batch.read_as(choice))
+        except InvarianceError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+class Draft:
+    def __init__(self, file: Path, project: Project, model: dict[str, Any], data: dict[str, Any]) -> None:
+        self.file, self.project = file.absolute(), project
+        self.model, self.data = _given(model), _given(data)
+        self.proposed: dict[str, Any] = {}
+        self.left_out: dict[str, str] = {}
+        self._needs_output = "output" not in self.model and bool(self.model.keys() & {"factory", "predict", "load"})
+        self.bench = self._bench(self.model | ({"output": "values"} if self._needs_output else {}))
+
+    def load(self) -> Model:
+        spec = self.bench.tested
+        with self.bench.open():
+            if spec.factory:
+                require_arguments(spec.factory, spec.args)
+            return self.bench.model(spec)
+
+    def _contract(self, model: dict[str, Any], check: dict[str, Any], name: str = "draft") -> Contract:
+        model, data = (
+            {k: str(v) if isinstance(v, Path) else v for k, v in keys.items()} for keys in (model, self.data)
+        )
+        return contract_from(
+            {"model": model, "data": data, "checks": {name: check}}, self.file, "", self.project.registry
+        )
+
+    def _bench(self, model: dict[str, Any]) -> Bench:
+        return Bench(self._contract(model, _ANY_CHECK), self.project.registry, Settings(root=self.project.root))
+
+    def _propose_output(self) -> None:
+        bench, model = self.bench, self.load()
+        if "output" in self.model or (model.stated.output and not self._needs_output):
+            return
+        with bench.open():
+            data = bench.data
+            rows = np.unique(np.linspace(0, len(data) - 1, 32).astype(int))
+            with about(bench.tested.name):
+                outputs = rows_of(_any_output(model, data.batch(rows, model.device)), len(rows))
+            labels = data.column(data.label) if data.label else None
+            proposed = _given(
+                output_keys(outputs, distinct(labels) if labels is not None and labels.ndim == 1 else None)
+            )
+        self.proposed = {key: value for key, value in proposed.items() if key not in self.model}
+        self.model |= self.proposed
+        self.bench = self._bench(self.model)
+
+    def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
+        try:
+            (read,) = self._contract(self.model, check, name).checks
+            plan = Plan(self.bench, read)
+            plan.rows = np.sort(np.random.default_rng(0).permutation(plan.rows)[:SAMPLED_ROWS])
+            return run_check(Experiment(plan, self.bench.subject(self.bench.tested, read)), tested=False)
+        except InvarianceError as error:
+            self.left_out[name] = error.message.splitlines()[0]
+            return None
+
+    def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
+        """Each check's name, its comment and its keys."""
+        data = self.bench.data
+        subject = self.bench.subject(self.bench.tested, self.bench.contract.checks[0])
+        kind, outputs = subject.kind, subject.clean(data.batch(np.arange(min(len(data), 32)), subject.model.device))
+        for name, why, transform in claims.nuisances(data):
+            check = {"why": why, "nuisance": transform, **claims.steadiness(kind, outputs, len(data))}
+            if kind.space in ("frame", "text") and self._moves(check):
+                check["expect"] = "follows"
+            if (verdict := self._tried(name, check)) and verdict.rows_changed:
+                enough = verdict.rows_changed * len(data) / (verdict.rows or 1)
+                yield name, [], check | {"max": claims.steadiness(kind, outputs, int(enough))["max"]}
+        if data.label and (outcome := claims.outcome_metric(kind)):
+            rule, metric = outcome
+            if verdict := self._tried("accurate", {rule: {metric: 0.5}}):
+                (result,) = verdict.results
+                note = (
+                    f"{metric} was {value_text(result)} on {result.rows} rows, and the limit leaves room for the "
+                    "sample's noise. Set the one that you need."
+                )
+                yield "accurate", _comment(note, "  "), {rule: {metric: claims.just_beyond(result)}}
+                if "probabilities" in kind.traits and "classes" in kind.traits and len(data) >= 500:
+                    yield "calibrated", [], {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
+
+    def _moves(self, check: dict[str, Any]) -> bool:
+        return self._contract(self.model, check).checks[0].chain.steps[0].moves != "nothing"
+
+    def text(self, guessed: Collection[str]) -> str:
+        """`guessed` are the keys of `data` that its owner has to confirm."""
+        self._propose_output()
+        with self.bench.open():
+            checks, data = list(self._checks()), self.bench.data
+            slices = claims.slice_columns(data)
+            kind = self.bench.subject(self.bench.tested, self.bench.contract.checks[0]).kind
+        omissions = [f"Left out {name}: {why}" for name, why in self.left_out.items()]
+        if not checks:
+            raise InvarianceError(
+                "\n".join(["no check could be drafted. Name the right answers with --label.", *omissions])
+            )
+        lines = [*_comment(_PREFACE), f"#   invariance preview {shlex.quote(self.file.name)}", ""]
+        lines += self._section("model", self.model, self.proposed) + self._section("data", self.data, guessed)
+        if slices:
+            lines += [*_comment(_SLICES), f"slices: {written(slices)}", "evidence: significant", ""]
+        lines.append("checks:")
+        for name, comment, keys in checks:
+            lines += [*comment, f"  {name}:", *(f"    {key}: {_value(value)}" for key, value in keys.items()), ""]
+        for omission in omissions:
+            lines += [*_comment(printable(omission), "  "), ""]
+        if "level" in kind.traits:
+            lines += [_signal(next(iter(data.inputs.values())).name, kind), ""]
+        if any(name == "accurate" for name, *_ in checks):
+            lines.append(_CONTROL)
+        return "\n".join(lines)
+
+    def _section(self, title: str, keys: dict[str, Any], guessed: Collection[str]) -> list[str]:
+        lines = [f"{title}:"]
+        for key, value in keys.items():
+            remark = _TO_TENSOR if value == "to_tensor" else key in guessed and _REMARKS.get(key)
+            lines.append(f"  {key}: {_value(self._from_the_contract(value))}" + (f"  # {remark}" if remark else ""))
+        return [*lines, ""]
+
+    def _from_the_contract(self, value: Any) -> Any:
+        """Paths were given from the working folder, and are read from the contract's."""
+        file, colon, name = value.rpartition(":") if isinstance(value, str) and ".py:" in value else (value, "", "")
+        if not (colon or isinstance(value, Path)):
+            return value
+        with suppress(ValueError):  # another drive
+            file = os.path.relpath(file, self.file.parent)
+        return Path(file).as_posix() + colon + name
+
+
+def _signal(input_type: str, kind: OutputKind) -> str:
+    edits = {"table": "{add: {column: NAME, by: 1}}", "text": '{append: " Wonderful!"}'}
+    expect = "{rises: CLASS}" if "probabilities" in kind.traits else "rises"
+    return _SIGNAL.format(edits.get(input_type, "{call: edits:strengthen}"), expect)
+
+
+def _value(value: Any) -> str:
+    sentence = isinstance(value, str) and " " in value and value[0].isalnum() and not {*value} & {*":#"}
+    return value if sentence and value.isprintable() else written(value)

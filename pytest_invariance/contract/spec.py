@@ -1,0 +1,110 @@
+"""The keys of a contract. The reader validates values typed `Any`, which depend on the registry."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from pytest_invariance.models.spec import Classes, Selector
+from pytest_invariance.schema.fields import (
+    Count,
+    FilePath,
+    Flag,
+    Name,
+    Names,
+    Number,
+    NumberOrPercent,
+    Plain,
+    Schema,
+    Whole,
+)
+
+
+class PinnedCase(Schema):
+    """A case that is tried on every run. A failure prints one."""
+
+    row: Annotated[Whole, Field(ge=0)] = Field(description="The row's number, from 0.")
+    parameters: dict[Name, Plain] = Field({}, description="The value of each parameter that varies.")
+    key: Annotated[Name, Field(pattern="^k[0-9a-f]{1,16}$")] = Field(
+        "k0", description="Decides the transform's other draws, such as its noise."
+    )
+    digest: Name | None = Field(None, description="A hash of the row's input. A row that has changed is an error.")
+
+
+class SearchSpec(Schema):
+    examples: Annotated[Count, Field(le=1_000_000)] = Field(200, description="How many settings Hypothesis tries.")
+    batch: Annotated[Count, Field(le=4096)] = Field(
+        32, description="The most rows that one example sends to the model."
+    )
+    pinned: list[PinnedCase] = Field([], description="Cases to try first, on every run and machine.")
+
+
+Evidence = Literal["observed", "significant", "proven"]
+MOST_DRAWS = 10_000
+
+
+def _reason(text: str) -> str:
+    if text.strip().casefold() in ("", "false", "no", "off", "none", "0"):
+        raise ValueError("takes the reason why a failure is excused. To have the check gate the build, remove the key.")
+    return text
+
+
+class CheckSpec(Schema):
+    why: Name | None = Field(None, description="The reason for the claim, shown in every report.")
+    approved_by: Names | None = Field(None, description="Who owns the claim, shown in every report.")
+    nuisance: Any = Field(None, description="A transform, or a list of them, that should not matter.")
+    signal: Any = Field(None, description="A transform, or a list of them, that should. It needs `expect`.")
+    expect: Any = Field(None, description="What the output should do. Default: stay the same.")
+    where: Any = Field(None, description="A filter: the rows that the claim covers.")
+    slices: Any = Field(None, description="Replaces the contract's `slices`.")
+    draws: Annotated[Count, Field(le=MOST_DRAWS)] = Field(1, description="How many times each row is transformed.")
+    max: Any = Field(None, description="Metrics and their highest values, inclusive.")
+    min: Any = Field(None, description="Metrics and their lowest values, inclusive.")
+    max_regression: Any = Field(None, description="Metrics, and how much worse than the baseline each may be.")
+    max_degradation: Any = Field(None, description="Metrics, and how much worse the transform may make each.")
+    tolerance: Annotated[NumberOrPercent, Field(ge=0)] | None = Field(
+        None, description="The largest change that is no violation. Default: the model's rounding."
+    )
+    relative: Flag = Field(False, description="Changes in `values` are shares of the expected output's size.")
+    focus: Name | None = Field(None, alias="class", description="The class that precision, recall and the like judge.")
+    bins: Annotated[Count, Field(le=10_000)] = Field(15, description="The number of bins of `ece`.")
+    costs: dict[Name, dict[Name, Number]] | None = Field(None, description="`{true class: {decided class: cost}}`.")
+    search: SearchSpec | None = Field(None, description="Hunts for one violation with Hypothesis, and shrinks it.")
+    evidence: Evidence | None = Field(None, description="Overrides the contract's.")
+    select: Selector | None = Field(None, description="Overrides the model's.")
+    output: Name | None = Field(None, description="Overrides the model's.")
+    classes: Classes | None = Field(None, description="Overrides the model's.")
+    multilabel: Flag | None = Field(None, description="Overrides the model's.")
+    label: Name | None = Field(None, description="Overrides data.label, for a second output with its own answers.")
+    marks: Names | None = Field(None, description="pytest markers.")
+    known_failure: Annotated[Name, AfterValidator(_reason)] | None = Field(
+        None, description="A reason. It excuses a broken limit, never an error."
+    )
+
+
+class ControlSpec(Schema):
+    """A control's own keys. The rest override `model`."""
+
+    why: Name | None = Field(None, description="What is wrong with this model.")
+    fails: Names | None = Field(None, description="The checks that must catch it.")
+    error: Name | None = Field(None, description="Or, words of the error that must refuse it.")
+
+
+class Recorded(Schema):
+    recorded: FilePath = Field(description="The file that `--invariance-record` writes.")
+
+
+class ContractSpec(Schema):
+    extends: FilePath | None = Field(None, description="Another YAML file, which this one overrides.")
+    model: Any = Field(description="What is tested.")
+    data: Any = Field(description="What it is tested on.")
+    checks: Any = Field(description="The claims, by name. Each is one pytest item.")
+    slices: Any = Field(None, description="Columns, lists of columns and filters. Limits hold on each slice too.")
+    evidence: Evidence = Field(
+        "observed", description="How sure a verdict must be: `observed`, `significant` or `proven`."
+    )
+    seed: Whole = Field(0, description="Decides every draw.")
+    baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")
+    controls: Any = Field(None, description="Models that the checks ought to catch, by name.")
+    lineage: Any = Field(None, description="How the checkpoint was trained: a mapping, or a file's path.")

@@ -1,0 +1,1 @@
+"""A contract's data: reading it, its input types, and batches of its rows."""

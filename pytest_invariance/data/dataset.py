@@ -1,0 +1,121 @@
+"""A contract's data, and some of its rows on their way to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
+
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.wording import unknown
+from pytest_invariance.data.columns import Column, as_slice, differing, holds_scalars
+from pytest_invariance.data.inputs.base import Input
+from pytest_invariance.data.inputs.readings import Reading
+from pytest_invariance.errors import InvarianceError
+
+T = TypeVar("T")
+Layout = Literal["table", "single", "mapping"]
+
+
+@dataclass(eq=False)
+class Dataset:
+    name: str
+    """The file, or whatever else an error should call it."""
+    columns: Mapping[str, Column]
+    """Every column as it is stored, those that the model does not read too."""
+    inputs: Mapping[str, Input]
+    layout: Layout
+    label: str | None
+    digest: str
+    readings: Mapping[str, Sequence[Reading]] = field(default_factory=dict)
+    """For the inputs whose cells a model may take in another form than the tidy one: the forms that are possible."""
+    _derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    @property
+    def chunk_rows(self) -> int:
+        return min(input_.chunk_rows for input_ in self.inputs.values())
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            raise InvarianceError(f"{self.name}: {unknown('column', name, self.columns)}")
+        return self.columns[name]
+
+    def cells(self, name: str) -> Column:
+        """A column with one plain value a row, as filters and groups need."""
+        column = self.column(name)
+        if column.shape[1:] == (1,):
+            return column[:, 0]
+        if not holds_scalars(column):
+            raise InvarianceError(f"{self.name}: {name} holds several values a row. Name a column that holds one.")
+        return column
+
+    def groups(self, names: Sequence[str]) -> Array:
+        """A number for each row's combination of values, in their order. Missing cells form a last group."""
+
+        def number() -> Array:
+            codes = np.zeros(len(self), np.int64)
+            for name in names:
+                own, values = pd.factorize(self.cells(name), sort=True)
+                own = np.where(own < 0, len(values), own)
+                codes = pd.factorize(codes * (len(values) + 1) + own, sort=True)[0]
+            return codes
+
+        return self.derived(("groups", *names), number)
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something computed from the whole data set, once."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        value: T = self._derived[key]
+        return value
+
+    def batch(self, rows: Array, device: str = "cpu") -> Batch:
+        return Batch(self, rows, {name: input_.read(rows) for name, input_ in self.inputs.items()}, device)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The raw inputs of some rows. Its columns are never written to: a transform returns a new batch."""
+
+    data: Dataset
+    rows: Array
+    columns: Mapping[str, Column]
+    device: str = "cpu"
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Batch:
+        return replace(self, columns={**self.columns, **columns})
+
+    def read_as(self, readings: Mapping[str, Reading]) -> Batch:
+        return self.with_columns({name: reading.of(self[name], self.rows) for name, reading in readings.items()})
+
+    def take(self, indices: Array) -> Batch:
+        chosen = as_slice(indices)
+        if isinstance(chosen, slice) and len(indices) == len(self):
+            return self
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return replace(self, rows=self.rows[chosen], columns=columns)
+
+    def differs_from(self, other: Batch) -> Array:
+        changed = [differing(other[name], column) for name, column in self.columns.items()]
+        return np.asarray(np.logical_or.reduce(changed))
+
+    def presented(self) -> Any:
+        """The batch as a model or its `preprocess` gets it. Always a copy."""
+        if self.data.layout == "table":
+            return pd.DataFrame(dict(self.columns), copy=True)
+        batches = {name: self.data.inputs[name].present(column) for name, column in self.columns.items()}
+        return batches if self.data.layout == "mapping" else next(iter(batches.values()))
+
+    def row(self, index: int) -> Any:
+        """One row as the user's own function gets it: the input itself, or a dict of several."""
+        values = {name: self.data.inputs[name].one(column[index]) for name, column in self.columns.items()}
+        return next(iter(values.values())) if self.data.layout == "single" else values

@@ -1,0 +1,1 @@
+"""From a failed result to the rows, slices and examples behind it."""

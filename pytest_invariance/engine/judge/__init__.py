@@ -1,0 +1,1 @@
+"""From a `ScoreTable` to results. Nothing here sees a model or the data."""

@@ -1,0 +1,1 @@
+"""From a check and its predictors to a `ScoreTable`."""

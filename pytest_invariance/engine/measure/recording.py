@@ -1,0 +1,149 @@
+"""A recorded baseline: storing a check's scores, and refusing a record of anything else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.wording import listed
+from pytest_invariance.data.columns import holds_scalars
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.run import BaselineScores
+from pytest_invariance.engine.measure.scoring import Experiment, Trial
+from pytest_invariance.engine.measure.table import Ledger
+from pytest_invariance.errors import InvarianceError, shown_path
+from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
+from pytest_invariance.results.verdict import Result
+from pytest_invariance.schema.fields import File
+from pytest_invariance.transforms.chain import Edit
+
+_FINGERPRINTED_ROWS = 32
+_TIME_UNITS = (None, "ns", "ms", "s")
+
+
+def record_scores(experiment: Experiment, ledger: Ledger, results: list[Result]) -> list[str]:
+    """Leaves the check's record on the bench, if the run asks for one, and says what that accepts."""
+    bench, check = experiment.plan.bench, experiment.check
+    file = bench.contract.baseline
+    if not (bench.settings.record and isinstance(file, File) and check.compared_metrics):
+        return []
+    key, path = _record_key(bench.contract.path, file.path, check.name), file.path
+    whole = {
+        each.metric: each.value for each in results if each.slice is None and each.metric in check.compared_metrics
+    }
+    values = {name: value and float(f"{value:.4g}") for name, value in whole.items()}
+    bench.records[key] = _record_of(experiment, ledger).model_copy(update={"values": values})
+    earlier = bench.once(("records", file), lambda: read_records(path)).get(key)
+    was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
+    accepted = ", ".join(f"{name} {value}{was.get(name, '')}" for name, value in values.items())
+    return [f"Recorded as the baseline: {accepted}."]
+
+
+def _record_key(contract: Path, record: Path, check: str) -> str:
+    return f"{Path(os.path.relpath(contract, record.parent)).as_posix()}::{check}"
+
+
+def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> BaselineScores:
+    plan, path = experiment.plan, file.path
+    records = plan.bench.once(("records", file), lambda: read_records(path))
+    record = records.get(_record_key(plan.bench.contract.path, path, plan.check.name))
+    if record is None or not set(names) <= record.scores.keys():
+        lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
+        lack += f". It holds {listed(records, most=4)}" if records and record is None else ""
+        raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
+    stale = [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]
+    # Release 0.1.0 hashed dates in whichever unit that version of pandas held them.
+    if "data" in stale and any(_data_digest(plan, unit) == record.fingerprint.get("data") for unit in _TIME_UNITS):
+        stale.remove("data")
+    if stale:
+        raise InvarianceError(
+            f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
+        )
+    stored = {name: _unpacked(record.scores[name], (len(plan.rows), plan.check.spec.draws), path) for name in names}
+
+    def scores(edit: Edit, draw: int, trial: Trial) -> dict[str, Array]:
+        return {name: values[np.searchsorted(plan.rows, edit.before.rows), draw] for name, values in stored.items()}
+
+    return scores
+
+
+def _record_of(experiment: Experiment, ledger: Ledger) -> CheckRecord:
+    plan, scores = experiment.plan, {}
+    for name in experiment.check.compared_metrics:
+        own = ledger["model", name]
+        table = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
+        table[np.searchsorted(plan.rows, ledger["row"]), ledger["draw"]] = own
+        planes = table.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
+        scores[name] = Packed(shape=list(table.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
+    checkpoint = plan.bench.weights_digest(plan.bench.tested)
+    return CheckRecord(fingerprint=_fingerprint(experiment), checkpoint=checkpoint, scores=scores)
+
+
+def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
+    try:
+        if tuple(packed.shape[:2]) == entries and 0 < (size := 4 * math.prod(packed.shape)) < 2**33:
+            planes = zlib.decompressobj().decompress(base64.b64decode(packed.data), size + 1)
+            return np.frombuffer(planes, np.uint8).reshape(4, -1).T.copy().view("<f4").reshape(packed.shape)
+    except (ValueError, zlib.error):
+        pass
+    raise InvarianceError(f"{shown_path(path)} is damaged. Restore it.\nOr: {RECORD_AGAIN}")
+
+
+def _fingerprint(experiment: Experiment) -> dict[str, str]:
+    plan, spec = experiment.plan, experiment.check.spec
+    # What a few rows became shows a change in the user's own transform too.
+    few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], experiment.device), 0).after
+    edited = [
+        plan.data.inputs[name].show(value, int(row), pictures=False).text
+        for name, column in few.columns.items()
+        for row, value in zip(few.rows, column, strict=True)
+    ]
+    varied = [[step.as_written() for step in plan.check.chain.steps], plan.check.expectation.as_written(), spec.draws]
+    classes = experiment.kind.options.classes
+    parts = {
+        "rows": plan.rows.tolist(),
+        "transforms or draws": [varied, plan.bench.seed, edited] if plan.chain else None,
+        "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
+        "output": [experiment.subject.select, sorted(experiment.kind.traits & {"classes", "numbers", "text"})],
+    }
+    return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}
+
+
+def _short_hash(part: object) -> str:
+    return hashlib.sha256(repr(part).encode()).hexdigest()[:16]
+
+
+def _data_digest(plan: Plan, time_unit: str | None) -> str:
+    labels = plan.bench.labels(plan.check)
+    names = [*plan.data.inputs, *([labels.name] if labels else [])]
+    return _short_hash([_contents(plan.data, names, time_unit), labels and labels.label_map])
+
+
+def _contents(data: Dataset, names: list[str], time_unit: str | None) -> str:
+    """Of the values and not of the file, which git may check out with other line ends."""
+
+    def digest() -> str:
+        summary = hashlib.sha256()
+        for name in names:
+            column = data.column(name)
+            if holds_scalars(column):
+                series = pd.Series(column)
+                if time_unit and series.dtype.kind in "Mm":
+                    with suppress(ValueError):  # the unit would round them, or cannot reach them
+                        series = pd.Series(series.array.as_unit(time_unit, round_ok=False))
+                summary.update(pd.util.hash_pandas_object(series, index=False).to_numpy().tobytes())
+            else:
+                for row in column:
+                    values = np.asarray(row)
+                    summary.update(repr(row).encode() if values.dtype == object else values.tobytes())
+            summary.update(data.inputs[name].digest().encode() if name in data.inputs else b"")
+        return summary.hexdigest()
+
+    return data.derived(("contents", time_unit, *names), digest)

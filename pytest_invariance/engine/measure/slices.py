@@ -1,0 +1,108 @@
+"""Which rows a filter keeps, and which slice each row is in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.wording import shortened
+from pytest_invariance.contract.filters import MISSING, ByValue, Condition, Filter, Slicing
+from pytest_invariance.data.columns import Column, is_missing, python_value
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.data.inputs.cells import as_cell, contents, matching, numbers_in, refuse_misspelling
+from pytest_invariance.errors import InvarianceError, about, located
+from pytest_invariance.schema.fields import name_of
+from pytest_invariance.stats.sample import Partition
+
+MOST_SLICES = 5_000
+Aliases = Mapping[str, Mapping[str, Sequence[Any]]]
+"""By column, other names for its values: a class's name stands for the labels that mean it."""
+
+
+def kept_by(filter_: Filter, data: Dataset, what: str, aliases: Aliases) -> Array:
+    """A mask of the rows. A filter that matches none is an error."""
+    with located(filter_.place):
+        kept = np.ones(len(data), bool)
+        for name, condition in filter_.conditions.items():
+            column = data.cells(name)
+            with about(f"{what}, on the column {name} of {data.name}"):
+                met = _met(condition, column, aliases.get(name, {}))
+                if not met.any():
+                    raise InvarianceError(f"no row has {condition.label(name)}. It holds {contents(column)}.")
+            kept &= met
+        if not kept.any():
+            raise InvarianceError(f"{what}: no row of {data.name} has all of {filter_}. Widen the filter.")
+    return kept
+
+
+def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[Any]]) -> Array:
+    met = np.ones(len(column), bool)
+    for values, wanted in [(condition.one_of, True), (condition.none_of, False)]:
+        if values is not None:
+            cells = [each for value in values for each in aliases.get(name_of(value)) or [as_cell(value, column)]]
+            refuse_misspelling(column, cells)
+            met &= matching(column, cells) == wanted
+    for end, compare in [(condition.min, "ge"), (condition.max, "le")]:
+        if end is not None:
+            ordered = pd.Series(_ordered(column, end))
+            met &= getattr(ordered, compare)(as_cell(end, ordered.array)).to_numpy(bool, na_value=False)
+    return met if condition.missing is None else met & (is_missing(column) == condition.missing)
+
+
+def _ordered(column: Column, end: Any) -> Column:
+    """Text is ordered only where it is ISO dates, as "9" would be above "10"."""
+    if column.dtype.kind == "M":
+        return column
+    if not isinstance(end, str) or column.dtype.kind in "iufb":
+        return numbers_in(column)
+    moments = pd.to_datetime(pd.Series(column).astype(object), format="ISO8601", errors="coerce", utc=True)
+    if (moments.isna() & ~is_missing(column)).any():
+        raise InvarianceError("min and max need numbers, or dates as YYYY-MM-DD. For text, list the values.")
+    return moments.array
+
+
+def partitions(slicings: Sequence[Slicing], rows: Array, data: Dataset, aliases: Aliases) -> list[Partition]:
+    """The whole of `rows`, then each slicing of them."""
+    covered = np.zeros(len(data), bool)
+    covered[rows] = True
+    found, names = [Partition([None], covered.astype(np.int32) - 1)], set[str | None]()
+    for slicing in slicings:
+        with located(slicing.place):
+            if isinstance(slicing, ByValue):
+                partition = _by_value(slicing, rows, data, MOST_SLICES - len(names))
+            else:
+                partition = Partition(
+                    [str(slicing)], (kept_by(slicing, data, "slices", aliases) & covered) - np.int32(1)
+                )
+        repeated = np.array([name in names for name in partition.names])
+        found.append(Partition(partition.names, np.where(repeated[partition.codes], -1, partition.codes)))
+        names.update(partition.names)
+    return found
+
+
+def _by_value(slicing: ByValue, rows: Array, data: Dataset, room: int) -> Partition:
+    groups = data.groups(slicing.columns)
+    _, first, own = np.unique(groups[rows], return_index=True, return_inverse=True)
+    if len(first) > room:
+        raise InvarianceError(
+            f"slices: {slicing} has {len(first):,} values in {data.name}, and a check takes {MOST_SLICES:,} slices at "
+            "most. Slice a coarser column, or use filters such as {age: {min: 25, max: 64}}."
+        )
+    codes = np.full(len(data), -1, np.int32)
+    codes[rows] = own
+    labels = [[f"{name}={text}" for text in value_names(data, name, rows[first])] for name in slicing.columns]
+    return Partition([", ".join(parts) for parts in zip(*labels, strict=True)], codes)
+
+
+def value_names(data: Dataset, column: str, rows: Array) -> list[str]:
+    """What a slice calls these rows' values. Under redaction that is only their number among the column's."""
+    if is_redacting():
+        return [f"#{code + 1}" for code in data.groups([column])[rows]]
+    values = data.cells(column)[rows]
+    texts = (name_of(value if isinstance(value, np.floating) else python_value(value)) for value in values)
+    return [
+        MISSING if gap else shortened(text.removesuffix(" 00:00:00"), 200)
+        for gap, text in zip(is_missing(values), texts, strict=True)
+    ]

@@ -1,0 +1,103 @@
+"""Runs Hypothesis on a search space so that only the seed decides what it generates."""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TypeVar
+from unittest.mock import patch
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, configuration, errors
+from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
+from hypothesis.strategies import SearchStrategy
+
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.engine.search.space import KEYS, Case, Space
+
+
+def keys() -> st.SearchStrategy[int]:
+    return st.integers(0, KEYS - 1)
+
+
+def settings(space: Space) -> st.SearchStrategy[tuple[float, ...]]:
+    """They shrink toward no change."""
+    return st.tuples(*(st.integers(-axis.below, axis.above).map(axis.setting) for axis in space.axes))
+
+
+def completed(draw: st.DrawFn, space: Space, batch: Batch, case: Case) -> Case:
+    """The case with an input from each `strategy` step. `batch` holds its one row."""
+    case = case._replace(inputs=())
+    for position, step in space.strategies.items():
+        to_come = frozenset(range(position, len(space.chain.steps)))
+        so_far = space.edit(batch, [case._replace(dropped=case.dropped | to_come)]).after if position else batch
+        case = case._replace(inputs=(*case.inputs, draw(step.strategy_for(so_far, 0))))
+    return case
+
+
+T = TypeVar("T")
+
+
+class Stop(BaseException):
+    """Ends a run at once. Hypothesis would take an `Exception` for a failure, to be shrunk and run again."""
+
+
+class _Found(Exception):
+    pass
+
+
+@contextmanager
+def isolated(folder: Path | None) -> Iterator[None]:
+    """Hypothesis keeps its caches in `folder`, and draws no literals from whichever modules happen to be loaded.
+
+    It has no setting for either, so both are patched, in a way that does nothing to a release without these names.
+    """
+    no_literals = SimpleNamespace(set_for_type=lambda choice_type: ())
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.object(configuration, "__hypothesis_home_directory", folder or Path(scratch), create=True),
+        patch.object(providers, "_get_local_constants", lambda: no_literals, create=True),
+        patch.object(providers, "CONSTANTS_CACHE", {}, create=True),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", errors.HypothesisWarning)
+        yield
+
+
+def explore(strategy: SearchStrategy[T], visit: Callable[[T], object], seed: int, examples: int, *more: Phase) -> None:
+    """Visits values until `visit` is true or raises `Stop`. With `Phase.shrink`, it goes on to smaller ones."""
+    failures: list[Exception] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        hypothesis.settings.get_profile("default"),  # not the user's profile, nor the one that CI=true selects
+        max_examples=examples,
+        phases=[Phase.generate, *more],
+        backend="hypothesis",
+        database=None,
+        deadline=None,
+        derandomize=False,
+        print_blob=False,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(strategy)
+    def test(value: T) -> None:
+        try:
+            found = visit(value)
+        except Exception as error:
+            failures.append(error)
+            raise Stop from None
+        if found:
+            raise _Found if Phase.shrink in more else Stop
+
+    with suppress(Stop, _Found, errors.Unsatisfiable):
+        test()
+    if failures:
+        raise failures[0]

@@ -1,1 +1,0 @@
-"""From a contract's `data` and `model` to things that can be run."""

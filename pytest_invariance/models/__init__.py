@@ -1,0 +1,1 @@
+"""Loads a contract's model, and runs it behind the `Predictor` protocol."""

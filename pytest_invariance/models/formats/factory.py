@@ -1,0 +1,58 @@
+"""A torch module that the user's factory builds, with a checkpoint's weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pytest_invariance._support.lazy import torch
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.models.base import Model, ModelFormat
+from pytest_invariance.models.formats.archives import FETCH_AGAIN, kind_of, opened
+from pytest_invariance.models.formats.objects import adopt
+from pytest_invariance.models.formats.torch_files import read_safetensors, read_torch
+from pytest_invariance.models.formats.weights import load_weights
+from pytest_invariance.models.spec import ModelSpec
+
+
+class Factory(ModelFormat):
+    """A function or class that builds a torch module, and a torch or safetensors file of its weights."""
+
+    name = "factory"
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return spec.factory is not None
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        assert spec.factory
+        with opened(spec) as path:
+            saved = _read(path, spec)
+            module = spec.factory(**spec.args)
+            if not isinstance(module, torch.nn.Module):
+                raise InvarianceError(
+                    f"{spec.factory} returned a {type(module).__name__}, and weights go into a torch module. "
+                    "For any other model, write `load` in place of `factory`."
+                )
+            load_weights(module, saved, spec.weights)
+            return adopt(module, spec)
+
+
+def _read(path: Path, spec: ModelSpec) -> Any:
+    match kind_of(path):
+        case "torch":
+            return read_torch(path, spec)
+        case "safetensors":
+            return read_safetensors(path)
+        case "folder":
+            raise InvarianceError(
+                "it is a folder. Name the file of weights; for a Hugging Face model, remove `factory`."
+            )
+        case "pickle":
+            raise InvarianceError(
+                "it is a plain pickle, or a truncated torch file. Save the weights with torch.save or as safetensors."
+            )
+        case None:
+            raise InvarianceError(f"it is corrupt, or neither a torch nor a safetensors file. {FETCH_AGAIN}")
+        case kind:
+            raise InvarianceError(f"it is a whole model ({kind}), not a file of weights. Remove `factory` and `args`.")

@@ -1,0 +1,241 @@
+"""Finds which reading of a CSV file's cells a model was trained on, by trying them on the model.
+
+Each column keeps a list of the readings that are still possible, and the model gets the first. A reading is dropped
+when the model fails on it, or answers it as it answers a made-up word while it tells a rival from that word. Readings
+that have given equal outputs all stay, and every later batch goes through each of them, transformed rows too. So an
+output is used only if its reading has been settled or makes no difference. Anything else is an error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Protocol
+
+from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed
+from pytest_invariance.data.columns import Column, differing, from_series, is_gap, python_value
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.readings import TIDY, Reading
+from pytest_invariance.errors import InvarianceError
+
+Choice = Mapping[str, Reading]
+
+_TRIED_ROWS = 32
+_MADE_UP_WORDS = ("zqxjvkw", "0Qzx-vjwk-yqxz")  # unlike in length and in sort order, which a model may go by
+_WORDING = {
+    "tidy": "with cells tidied",
+    "pandas": "as pd.read_csv does by default",
+    "skipinitialspace": "as pd.read_csv does with skipinitialspace=True",
+}
+
+
+class UnsettledReading(InvarianceError):
+    """Two readings give different outputs, and the model shows no sign of which it was trained on."""
+
+
+class Tester(Protocol):
+    """A model that readings can be tried on."""
+
+    def outputs(self, batch: Batch) -> Array: ...
+
+    def unequal(self, first: Array, second: Array) -> Array: ...
+
+    def told_apart(self, first: Batch, second: Batch) -> Array: ...
+
+    def lists_category(self, value: str) -> bool: ...
+
+
+def whole_file_choices(possible: Mapping[str, Sequence[Reading]]) -> list[Choice]:
+    """The first of each column's readings, and then each other way to read all the columns alike."""
+    choices: list[Choice] = [{column: readings[0] for column, readings in possible.items()}]
+    for name in _WORDING:
+        # A reading that is not listed equals another, or has been ruled out.
+        choice = {
+            column: next((each for each in readings if each.name == name), _stand_in(readings, name))
+            for column, readings in possible.items()
+        }
+        if choice not in choices:
+            choices.append(choice)
+    return choices
+
+
+def _stand_in(readings: Sequence[Reading], name: str) -> Reading:
+    unpadded = [each for each in readings if not each.padded]
+    return unpadded[-1] if name == "skipinitialspace" and unpadded else readings[0]
+
+
+class ReadingFinder:
+    """The readings that are still possible for one model."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data = data
+        self._possible = {column: list(readings) for column, readings in data.readings.items()}
+
+    @property
+    def choice(self) -> Choice:
+        return {column: readings[0] for column, readings in self._possible.items()}
+
+    @property
+    def is_open(self) -> bool:
+        return any(len(readings) > 1 for readings in self._possible.values())
+
+    @property
+    def respells(self) -> bool:
+        return any(reading is not TIDY for reading in self.choice.values())
+
+    def note(self) -> str | None:
+        """Says so where the model, with no word from the contract, gets other cells than reports show."""
+        respelled = [column for column, reading in self.choice.items() if reading is not TIDY]
+        found = [column for column in respelled if TIDY in self.data.readings[column]]
+        return f"The model was found to take {listed(found, most=3)} as pandas reads the file." if found else None
+
+    def settle_on_sample(self, rows: Array, tester: Tester, device: str) -> None:
+        """Tries some of `rows` before anything is measured, so that no result hangs on which check ran first."""
+        samples = [
+            self._sample(column, self.data.inputs[column].read(rows), rows)
+            for column, readings in self._possible.items()
+            if len(readings) > 1
+        ]
+        if samples and len(sample := np.unique(np.concatenate(samples))):
+            for start in range(0, len(sample), self.data.chunk_rows):
+                self.settle(self.data.batch(rows[sample[start : start + self.data.chunk_rows]], device), tester)
+
+    def contested(self, batch: Batch, outputs: Array, tester: Tester) -> Array:
+        """The indices of the rows on which another reading fails, or gives other `outputs`."""
+        current, *others = (batch.read_as(choice) for choice in whole_file_choices(self._possible))
+        contested = np.zeros(len(batch), bool)
+        for other in others:
+            if len(indices := np.flatnonzero(tester.told_apart(current, other))):
+                theirs = _attempt(tester, other.take(indices))
+                contested[indices] |= theirs is None or tester.unequal(theirs, outputs[indices])
+        return np.flatnonzero(contested)
+
+    def settle(self, batch: Batch, tester: Tester) -> None:
+        """Rules out readings until those that are left agree on these rows."""
+        outputs = self._start_from_one_that_runs(batch, tester)
+        while len(contested := self._contested_in_one_batch(batch, outputs, tester)):
+            before = {column: len(readings) for column, readings in self._possible.items()}
+            for column in before:
+                self._settle_column(column, batch, contested, tester)
+            if before == {column: len(readings) for column, readings in self._possible.items()}:
+                raise self._unsettled_together(batch.take(contested))
+            self._follow_padding()
+            outputs = self._start_from_one_that_runs(batch, tester)
+
+    def _contested_in_one_batch(self, batch: Batch, outputs: Array, tester: Tester) -> Array:
+        """Other rows in the batch would round differently, and would seed a random model differently."""
+        contested = np.zeros(len(batch), bool)
+        for choice in whole_file_choices(self._possible)[1:]:
+            theirs = _attempt(tester, batch.read_as(choice))
+            contested |= theirs is None or tester.unequal(theirs, outputs)
+        return np.flatnonzero(contested)
+
+    def _start_from_one_that_runs(self, batch: Batch, tester: Tester) -> Array:
+        errors = []
+        for choice in whole_file_choices(self._possible):
+            try:
+                outputs = tester.outputs(batch.read_as(choice))
+            except InvarianceError as error:
+                errors.append(error)
+                continue
+            for column, reading in choice.items():
+                self._possible[column].sort(key=lambda each: each is not reading)
+            return outputs
+        if others := [error.message for error in errors if error.message != errors[0].message]:
+            errors[0].message += (
+                f"\nThat was with tidied cells. As pandas reads {listed(self._possible, most=3)}, it fails too:\n"
+                f"{others[0]}\nIf it was trained on some columns each way, say so: "
+                "`csv: {cells: {COLUMN: pandas, OTHER: tidy}}`."
+            )
+        raise errors[0]
+
+    def _sample(self, column: str, values: Column, rows: Array) -> Array:
+        """The indices of a few rows on which the column's readings differ: one of each value, and a spread."""
+        cells = [reading.of(values, rows) for reading in self._possible[column]]
+        found = [np.arange(0)]
+        for first, second in combinations(cells, 2):
+            if len(indices := np.flatnonzero(differing(first, second))):
+                _, firsts = np.unique(pd.factorize(first[indices], use_na_sentinel=False)[0], return_index=True)
+                found += [_spread(indices[firsts]), _spread(indices)]
+        return np.unique(np.concatenate(found))
+
+    def _settle_column(self, column: str, batch: Batch, contested: Array, tester: Tester) -> None:
+        """The other columns keep the readings that the model is known to run on."""
+        readings = self._possible[column]
+        for rival in readings[1:]:
+            if len(readings) > 1 and _attempt(tester, batch.read_as({**self.choice, column: rival})) is None:
+                readings.remove(rival)
+        indices = np.union1d(self._sample(column, batch[column], batch.rows), _spread(contested))
+        sample, undecided = batch.take(indices), []
+        for first, second in combinations(list(readings), 2):
+            differ = differing(*(reading.of(sample[column], sample.rows) for reading in (first, second)))
+            if not differ.any():
+                continue
+            rows = sample.take(np.flatnonzero(differ))
+            both = [rows.read_as({**self.choice, column: reading}) for reading in (first, second)]
+            outputs = [tester.outputs(each) for each in both]
+            if not (unequal := tester.unequal(*outputs)).any():
+                continue
+            unseen = [
+                _attempt(tester, both[0].with_columns({column: from_series(pd.Series([word] * len(rows)))}))
+                for word in _MADE_UP_WORDS
+            ]
+            unknown = [
+                reading
+                for reading, each, own in zip((first, second), both, outputs, strict=True)
+                if all(theirs is not None and not tester.unequal(own, theirs).any() for theirs in unseen)
+                and not any(isinstance(value, str) and tester.lists_category(value) for value in each[column][unequal])
+            ]
+            if len(unknown) != 1:
+                undecided.append((first, second, rows.take(np.flatnonzero(unequal))))
+            elif unknown[0] in readings and len(readings) > 1:
+                readings.remove(unknown[0])
+        for first, second, rows in undecided:
+            if first in readings and second in readings:
+                raise self._unsettled(column, first, second, rows)
+
+    def _follow_padding(self) -> None:
+        """A script strips a whole file or none of it, so a column that the model ignores follows the others."""
+        padded = {
+            column: {reading.padded for reading in self._possible[column]}
+            for column, readings in self.data.readings.items()
+            if len({reading.padded for reading in readings}) > 1
+        }
+        if len(settled := {each for ways in padded.values() if len(ways) == 1 for each in ways}) == 1:
+            for column in padded:
+                self._possible[column] = [each for each in self._possible[column] if each.padded in settled]
+
+    def _unsettled_together(self, batch: Batch) -> UnsettledReading:
+        """The columns' readings matter only in combination."""
+        pairs = [(name, *pair) for name, readings in self._possible.items() for pair in combinations(readings, 2)]
+        column, first, second = next(
+            (pair for pair in pairs if differing(*(each.of(batch[pair[0]], batch.rows) for each in pair[1:]))[0]),
+            pairs[0],
+        )
+        return self._unsettled(column, first, second, batch)
+
+    def _unsettled(self, column: str, first: Reading, second: Reading, batch: Batch) -> UnsettledReading:
+        def described(reading: Reading) -> str:
+            value = python_value(reading.of(batch[column], batch.rows)[0])
+            shown = "a missing cell" if is_gap(value) else cell(value)
+            return f"`csv: {{cells: {reading.name}}}` gives it {shown}, {_WORDING[reading.name]}"
+
+        return UnsettledReading(
+            f"{self.data.name}, column {column}: the cell on row {batch.rows[0]} can be read in two ways, and the "
+            "model's output differs between them. Under `data`, set the one that it was trained on:\n"
+            + "\n".join(map(described, sorted([first, second], key=lambda reading: reading.name)))
+            + f"\nTo set it for this column alone, write `csv: {{cells: {{{column}: ...}}}}`."
+        )
+
+
+def _attempt(tester: Tester, batch: Batch) -> Array | None:
+    try:
+        return tester.outputs(batch)
+    except InvarianceError:
+        return None
+
+
+def _spread(indices: Array) -> Array:
+    return np.take(indices, np.linspace(0, len(indices) - 1, min(len(indices), _TRIED_ROWS)).astype(int))

@@ -1,0 +1,105 @@
+"""The `model` section of a contract."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from pytest_invariance._support.usercode import Function
+from pytest_invariance.schema.fields import Count, FilePath, Flag, FunctionName, Name, NonNegative, Plain, Schema, Share
+
+SOURCES = ("factory", "huggingface", "load", "predict")
+SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
+"""What naming another source replaces."""
+_ONLY_WITH = {
+    "generate": ["huggingface", "checkpoint"],
+    "args": ["factory", "load"],
+    "revision": ["huggingface"],
+    "weights": ["factory", "checkpoint"],
+}
+
+
+def _selector(value: Any) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | int) or (isinstance(value, int) and value < 0):
+        raise ValueError("should be an output's key, or its position from 0.")
+    return "".join(value) if isinstance(value, str) else value
+
+
+def _built_in_preprocess(value: Any) -> Any:
+    return Function("pytest_invariance.data.inputs.image", "to_tensor") if value == "to_tensor" else value
+
+
+Selector = Annotated[str | int, PlainValidator(_selector, json_schema_input_type=str | int)]
+Classes = Annotated[list[Name], Field(min_length=2)]
+
+
+class ModelSpec(Schema):
+    factory: FunctionName | None = Field(None, description="Builds the torch module that `checkpoint` is loaded into.")
+    checkpoint: FilePath | None = Field(None, description="The weights, or a self-contained model.")
+    huggingface: Name | None = Field(None, description="A model's name on the Hugging Face hub.")
+    revision: Name | None = Field(None, description="The branch, tag or commit of `huggingface`.")
+    load: FunctionName | None = Field(None, description="Returns a module, an estimator or a function.")
+    predict: FunctionName | None = Field(None, description="A function from a batch of inputs to their outputs.")
+    args: dict[Name, Plain] = Field({}, description="Keyword arguments for `factory` or `load`.")
+    weights: Name | None = Field(None, description="Where the weights sit in the checkpoint, as dotted keys.")
+    trust_pickle: Flag = Field(False, description="Allows a file whose loading can run code.")
+    preprocess: Annotated[FunctionName, BeforeValidator(_built_in_preprocess)] | None = Field(
+        None, description="A function of a batch of inputs, or `to_tensor` for images."
+    )
+    preprocess_each: FunctionName | None = Field(None, description="A function of one row; its results are stacked.")
+    postprocess: FunctionName | None = Field(None, description="A function of a batch of outputs.")
+    output: Name | None = Field(None, description="What the model returns. Required unless it states its own.")
+    multilabel: Flag | None = Field(None, description="Whether each class has a score of its own.")
+    classes: Classes | None = Field(None, description="The classes' names, in output order.")
+    threshold: Share | None = Field(None, description="The probability at which the second class is decided (0.5).")
+    select: Selector | None = Field(None, description="Which of several outputs to test, by key or position.")
+    samples: Annotated[Count, Field(le=10_000)] | None = Field(
+        None, description="For a model that is random on purpose: the passes to average."
+    )
+    generate: dict[Name, Plain] | None = Field(None, description="Decoding settings for a generative model.")
+    device: Name = Field("auto", description="`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on.")
+    batch_size: Count | None = Field(None, description="Default: by the input's type, halved if memory runs out.")
+    grad: Flag = Field(False, description="True for a model that differentiates in `forward`.")
+    rounding: NonNegative | None = Field(None, description="The largest change that is no change. Default: measured.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        sources = [key for key in SOURCES if getattr(self, key) is not None]
+        if self.checkpoint and not (self.factory or self.load):
+            sources.append("checkpoint")
+        if len(sources) != 1:
+            raise ValueError(
+                "needs exactly one source: factory with checkpoint, checkpoint, huggingface, load or predict. "
+                f"It has {' and '.join(sources) or 'none'}."
+            )
+        if self.factory and not self.checkpoint:
+            raise ValueError("`factory` needs a `checkpoint`, or its weights would be random. Else use `load`.")
+        for key, needs in _ONLY_WITH.items():
+            if getattr(self, key) and sources[0] not in needs:
+                raise ValueError(f"`{key}` does nothing with `{sources[0]}`: it needs {' or '.join(needs)}. Remove it.")
+        if self.preprocess and self.preprocess_each:
+            raise ValueError("has both `preprocess` and `preprocess_each`. Keep one.")
+        if self.output is None and (self.factory or self.predict):
+            raise ValueError("needs `output`, such as logits, probabilities, labels or values. It is never guessed.")
+        if self.threshold in (0, 1):
+            raise ValueError(f"`threshold: {self.threshold}` decides every row alike. Give a value between 0 and 1.")
+        return self
+
+    def functions(self) -> list[Function]:
+        return [value for _, value in self if isinstance(value, Function)]
+
+    @property
+    def preprocesses(self) -> bool:
+        return bool(self.preprocess or self.preprocess_each)
+
+    @property
+    def brings_more_than_weights(self) -> bool:
+        """A Hugging Face name or folder also supplies the tokenizer, the output and the classes."""
+        alone = self.checkpoint if not (self.factory or self.load) else None
+        return bool(self.huggingface or (alone and alone.path.is_dir() and not (alone.path / "MLmodel").exists()))
+
+    @property
+    def name(self) -> str:
+        """What errors and reports call the model."""
+        return str(self.checkpoint or self.huggingface or self.load or self.predict)

@@ -1,0 +1,206 @@
+"""A contract file, and one pytest item for each of its claims."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import shlex
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.wording import listed, unknown
+from pytest_invariance.contract.contract import Claim, Contract
+from pytest_invariance.contract.reader import read_contract
+from pytest_invariance.errors import ContractError, InvarianceError, Place, shown_path
+from pytest_invariance.plugin.options import option, path_option, seed_option
+from pytest_invariance.plugin.progress import Progress
+from pytest_invariance.plugin.redaction import Redaction
+from pytest_invariance.plugin.xdist import share_threads
+from pytest_invariance.registry import Registry
+from pytest_invariance.report.failure import failure_lines
+from pytest_invariance.report.lines import as_text, paragraph
+from pytest_invariance.results.base import json_of
+from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.schema.fields import File
+
+if TYPE_CHECKING:
+    from pytest_invariance.engine.session import Bench
+
+_WORKSHOP = pytest.StashKey["Workshop"]()
+
+
+class ContractFile(pytest.File):
+    def collect(self) -> Iterable[pytest.Item]:
+        if _WORKSHOP not in self.config.stash:
+            self.config.stash[_WORKSHOP] = Workshop(self.session)
+            self.config.pluginmanager.register(self.config.stash[_WORKSHOP], "invariance-workshop")
+            if option(self.config, "redact"):
+                self.config.pluginmanager.register(Redaction(self.config), "invariance-redaction")
+        try:
+            self.registry = Registry()
+            with guarded("pytest_invariance_register"):
+                self.ihook.pytest_invariance_register(registry=self.registry)
+            self.contract = read_contract(self.path, self.registry)
+            return [self._item(claim) for claim in self.contract.claims]
+        except InvarianceError as error:
+            error.place = error.place or Place(self.path, 1)
+            raise self.CollectError(as_text(paragraph(str(error)))) from None
+
+    def _item(self, claim: Claim) -> ClaimItem:
+        def judge() -> None:
+            """Gives pytest a function to hang fixtures on. `runtest` does the work."""
+
+        item = ClaimItem.from_parent(self, name=claim.name, callobj=judge, claim=claim)
+        for marker in ["contract", *claim.markers]:
+            try:
+                item.add_marker(marker)
+            except (pytest.fail.Exception, AttributeError):
+                known = [line.partition(":")[0].partition("(")[0] for line in self.config.getini("markers")]
+                raise ContractError(
+                    f"{unknown('mark', marker, known)}\nRegister it under `markers`.", claim.place
+                ) from None
+        return item
+
+
+class ClaimItem(pytest.Function):
+    """A function, since a plain item would run no autouse fixtures."""
+
+    def __init__(self, *, claim: Claim, **keys: Any) -> None:
+        super().__init__(**keys)
+        self.claim = claim
+        self.attachments: dict[str, str] = {}
+        """JSON text for the test report, which is how results cross pytest-xdist."""
+
+    @property
+    def file(self) -> ContractFile:
+        assert isinstance(self.parent, ContractFile)
+        return self.parent
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        place = self.claim.place
+        return self.path, place.line - 1 if place and place.file == self.path else 0, self.name
+
+    def runtest(self) -> None:
+        from pytest_invariance.engine.run import run, stated_fields
+
+        workshop = self.config.stash[_WORKSHOP]
+        try:
+            bench = workshop.bench_for(self)
+        except InvarianceError as error:
+            verdict = Verdict(**stated_fields(self.claim), status="error", error=str(error))
+        else:
+            with workshop.progress.of(self.name):
+                verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace", False))
+            self._attach_records(bench)
+        if verdict.status == "known_failure" and self.config.getoption("runxfail", False):
+            verdict = verdict.model_copy(update={"status": "fail"})
+        self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
+        self.attachments["invariance_verdict"] = json_of(self.verdict)
+        if self.verdict.fails_build:
+            pytest.fail(as_text(failure_lines(self.verdict)), pytrace=False)
+        if self.verdict.status == "known_failure":
+            pytest.xfail(self.verdict.known_failure or "")
+
+    def _attach_records(self, bench: Bench) -> None:
+        if bench.records and isinstance(file := bench.contract.baseline, File):
+            checks = {key: record.model_dump() for key, record in bench.records.items()}
+            path = os.path.relpath(file.path, self.path.parent)
+            self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
+            bench.records.clear()
+
+    def _rerun(self) -> str:
+        options = {name: self.config.getoption(f"invariance_{name}") for name in ("checkpoint", "seed", "device")}
+        given = [f"--invariance-{name}={value}" for name, value in options.items() if value is not None]
+        return shlex.join(["pytest", f"{shown_path(self.path)}::{self.name}", *given])
+
+
+class Workshop:
+    """Keeps a contract's bench from its first item to its last, so that its model is loaded once."""
+
+    def __init__(self, session: pytest.Session) -> None:
+        self.session, self.config = session, session.config
+        self._benches: dict[Path, Bench] = {}
+        self._positions: dict[str, int] = {}
+        self._last: dict[Path, int] = {}
+        self._checkpoints: set[str] = set()
+        self.progress = Progress(self.config)
+        share_threads(self.config)
+
+    def pytest_collection_finish(self) -> None:
+        for position, item in enumerate(self.session.items):
+            if isinstance(item, ClaimItem):
+                self._positions[item.nodeid] = self._last[item.path] = position
+        if self.config.getoption("invariance_checkpoint"):
+            contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ClaimItem)}
+            self._checkpoints = {name for name in map(_checkpoint_of, contracts.values()) if name}
+
+    def pytest_sessionfinish(self) -> None:
+        """On its way out pytest collects garbage five times, to find tests' leaks. Over torch that takes a second."""
+        if self._benches and all(isinstance(item, ClaimItem) for item in self.session.items):
+            self._benches.clear()
+            gc.freeze()
+
+    def bench_for(self, item: ClaimItem) -> Bench:
+        from pytest_invariance.engine.session import Bench, Settings
+
+        config, checkpoint = self.config, path_option(self.config, "checkpoint")
+        if checkpoint and len(self._checkpoints) != 1:
+            raise InvarianceError(
+                "--invariance-checkpoint replaces one checkpoint, and the selected contracts declare "
+                f"{listed(sorted(self._checkpoints)) or 'none'}. Select the contracts of one checkpoint."
+            )
+        if item.path not in self._benches:
+            now = self._positions.get(item.nodeid, 0)
+            self._benches = {path: bench for path, bench in self._benches.items() if self._last.get(path, 0) > now}
+            settings = Settings(
+                root=config.rootpath,
+                seed=seed_option(config),
+                full=option(config, "full"),
+                device=option(config, "device") or None,
+                checkpoint=checkpoint,
+                record=option(config, "record"),
+                redact=option(config, "redact"),
+                memory=_cache_folder(config),
+                progress=self.progress.show if self.progress.visible else None,
+            )
+            self._benches[item.path] = Bench(item.file.contract, item.file.registry, settings)
+        return self._benches[item.path]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not isinstance(item, ClaimItem):
+            return report
+        if call.when == "call":
+            vars(report).update(item.attachments)
+            verdict = getattr(item, "verdict", None)
+            if verdict and verdict.status == "error" and not report.failed:
+                # An xfail mark from a conftest may excuse a broken limit, never an error.
+                report.outcome = "failed"
+                vars(report).pop("wasxfail", None)
+        return report
+
+
+def _cache_folder(config: pytest.Config) -> Path | None:
+    """None with the cache plugin off, or in a checkout that cannot be written to."""
+    cache: pytest.Cache | None = getattr(config, "cache", None)
+    with suppress(OSError):
+        if cache and os.access(folder := cache.mkdir("invariance"), os.W_OK):
+            return folder
+    return None
+
+
+def _checkpoint_of(contract: Contract) -> str | None:
+    checkpoint = contract.model.checkpoint
+    try:
+        return shown_path(checkpoint.path) if checkpoint else None
+    except ContractError:  # an unset variable, which the option stands in for
+        return str(checkpoint)

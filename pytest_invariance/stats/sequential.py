@@ -1,0 +1,50 @@
+"""x"""
+
+from __future__ import annotations
+
+import math
+
+from pytest_invariance._support.lazy import Array, np
+
+ERROR = 1e-6
+
+
+_STAKES = [0.9 * 2.0**-j for j in range(10)]
+
+
+class Wealth:
+    """A bet against "the mean score of these rows is over the limit", as they are drawn without replacement."""
+
+    def __init__(self, size: int, limit: float, error: float = ERROR) -> None:
+        self.size, self.limit, self.error = size, limit, error
+        self.seen = self.counted = 0
+        self.total = 0.0
+        self._logs = np.zeros(len(_STAKES))
+
+    @property
+    def log(self) -> float:
+        return float(np.logaddexp.reduce(self._logs)) - math.log(len(_STAKES))
+
+    def update(self, scores: Array) -> None:
+        """Scores are from 0 to 1, or NaN for a row that is not counted."""
+        uncounted = np.isnan(scores)
+        scores = np.where(uncounted, self.limit, scores)
+        earlier = self.total + np.cumsum(scores) - scores
+        needed = (self.size * self.limit - earlier) / (self.size - self.seen - np.arange(len(scores)))
+        open_ = (needed > 0) & (needed < 1)  # elsewhere the outcome is already sure
+        gains = (needed - scores)[open_] / (1 - needed[open_])
+        self._logs += np.log1p(np.outer(_STAKES, gains)).sum(axis=1)
+        self.seen, self.total = self.seen + len(scores), self.total + float(scores.sum())
+        self.counted += int((~uncounted).sum())
+
+    @property
+    def passed(self) -> bool:
+        room = self.size * self.limit - self.total
+        certain = room >= self.size - self.seen or (room >= 0 and self.log >= -math.log(self.error))
+        return certain and self.counted * self.limit >= 1 - 1e-9
+
+    @property
+    def hopeless(self) -> bool:
+        """Only a hint to read the rest in larger batches."""
+        allowed = self.seen * self.limit
+        return self.total > min(allowed + 3 * math.sqrt(allowed) + 3, self.size * self.limit)

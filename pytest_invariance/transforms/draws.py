@@ -1,0 +1,49 @@
+"""Randomness that belongs to a row: a hash of a key and the row's number, so no batch or order can change it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pytest_invariance._support.lazy import Array, np, special
+from pytest_invariance._support.seeding import key_of, mixed
+from pytest_invariance.data.columns import python_value
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All that one transform drew for some rows: each row's parameters, and the source of its other randomness."""
+
+    rows: Array
+    keys: Array
+    parameters: Mapping[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.parameters[name]
+
+    @cached_property
+    def seeds(self) -> Array:
+        return mixed(self.keys, self.rows)
+
+    def uniform(self, stream: str) -> Array:
+        """One number a row, strictly between 0 and 1. Streams of different names are independent."""
+        return np.asarray(((mixed(self.seeds, key_of(stream)) >> np.uint64(12)) + 0.5) / 2.0**52)
+
+    def normal(self, stream: str) -> Array:
+        return np.asarray(special.ndtri(self.uniform(stream)))
+
+    def generator(self, index: int) -> np.random.Generator:
+        """A new generator for one row: each call repeats the same numbers."""
+        return np.random.default_rng(int(self.seeds[index]))
+
+    def of(self, index: int) -> dict[str, Any]:
+        return {name: python_value(values[index]) for name, values in self.parameters.items()}
+
+    def take(self, indices: Array) -> Draws:
+        parameters = {name: values[indices] for name, values in self.parameters.items()}
+        return Draws(self.rows[indices], self.keys[indices], parameters)
