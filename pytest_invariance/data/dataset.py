@@ -29,6 +29,8 @@ class Dataset:
     digest: str
     readings: Mapping[str, Sequence[Reading]] = field(default_factory=dict)
     """For the inputs whose cells a model may take in another form than the tidy one: the forms that are possible."""
+    question_marks: Sequence[str] = ()
+    """The inputs in which `?` may be a word or a missing cell to the model."""
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:

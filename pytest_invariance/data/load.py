@@ -39,7 +39,8 @@ def load_data(
     layout, declared = _inputs(spec, table, [name for name in columns if name != label])
     inputs: dict[str, Input] = {}
     readings = {names[name]: each for name, each in table.readings.items() if names[name] in declared}
-    data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings)
+    marked = [names[name] for name in table.question_marks if names[name] in declared]
+    data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings, marked)
     for name in filter(None, [label, spec.group]):
         data.column(name)
     channels = spec.channels if "channels" in spec.model_fields_set else None

@@ -19,6 +19,10 @@ from pytest_invariance.outputs.base import ABOVE_HALF, DecisionRule
 from pytest_invariance.schema.fields import name_of
 
 _NEAR_TIE = 1e-6
+TEST_MULTILABEL_DECISIONS = (
+    "To test what predict decides, name a function that returns its 0s and 1s in model.predict, with "
+    "`output: probabilities` and `multilabel: true`."
+)
 
 
 @dataclass(frozen=True)
@@ -109,12 +113,13 @@ class Model(ABC):
         # The two calls may round a near tie differently. An exact tie is a matter of the rule.
         wrong &= (gaps == 0) | (gaps > _NEAR_TIE)
         if count := np.count_nonzero(wrong.reshape(len(wrong), -1).any(axis=1)):
+            test_decisions = "To test what predict decides, write `output: labels`."
             raise InvarianceError(
                 f"its own predict decides otherwise than its scores do, on {count:,} of a batch of "
                 f"{plural(len(wrong), 'row')}, so decisions taken from the scores would not be those in "
-                "service. To test what predict decides, write `output: labels`. If the service applies a cut-off to "
-                "the scores, give it in model.threshold; if it takes the likeliest class, name a function that "
-                "returns them in model.predict."
+                f"service. {TEST_MULTILABEL_DECISIONS if wrong.ndim > 1 else test_decisions} If the service applies a "
+                "cut-off to the scores, give it in model.threshold; if it takes the likeliest class, name a "
+                "function that returns them in model.predict."
             )
 
     def noting(self, notes: Sequence[str]) -> Self:

@@ -1,9 +1,10 @@
 """Finds which reading of a CSV file's cells a model was trained on, by trying them on the model.
 
 Each column keeps a list of the readings that are still possible, and the model gets the first. A reading is dropped
-when the model fails on it, or answers it as it answers a made-up word while it tells a rival from that word. Readings
-that have given equal outputs all stay, and every later batch goes through each of them, transformed rows too. So an
-output is used only if its reading has been settled or makes no difference. Anything else is an error.
+when the model fails on it, or treats its cells as unseen words while it knows a rival's. A missing cell is never
+"known": an imputer answers for it however the model was trained. It wins only over a word that the model's encoder
+lacks. Readings that have given equal outputs all stay, and every later batch goes through each of them,
+transformed rows too. So an output is used only if its reading has been settled or makes no difference.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from typing import Protocol
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.wording import listed
-from pytest_invariance.data.columns import Column, differing, from_series, is_gap, python_value
+from pytest_invariance.data.columns import Column, differing, from_series, is_gap, is_missing, python_value
 from pytest_invariance.data.dataset import Batch, Dataset
-from pytest_invariance.data.inputs.readings import TIDY, Reading
+from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, QuestionMarksMissing, Reading
 from pytest_invariance.errors import InvarianceError
 
 Choice = Mapping[str, Reading]
@@ -87,20 +88,61 @@ class ReadingFinder:
 
     def note(self) -> str | None:
         """Says so where the model, with no word from the contract, gets other cells than reports show."""
-        respelled = [column for column, reading in self.choice.items() if reading is not TIDY]
+        marked = [column for column, reading in self.choice.items() if isinstance(reading, QuestionMarksMissing)]
+        respelled = [column for column, reading in self.choice.items() if reading.name != TIDY.name]
         found = [column for column in respelled if TIDY in self.data.readings[column]]
-        return f"The model was found to take {listed(found, most=3)} as pandas reads the file." if found else None
+        ways = [f"{listed(found, most=3)} as pandas reads the file"] if found else []
+        ways += [f"`?` in {listed(marked, most=3)} as a missing cell"] if marked else []
+        return f"The model was found to take {', and '.join(ways)}." if ways else None
 
     def settle_on_sample(self, rows: Array, tester: Tester, device: str) -> None:
         """Tries some of `rows` before anything is measured, so that no result hangs on which check ran first."""
+        marked = {
+            column: rows[pd.Series(self.data.cells(column)[rows]).isin([QUESTION_MARK])]
+            for column in self.data.question_marks
+        }
+        plain = np.setdiff1d(rows, np.concatenate([rows[:0], *marked.values()]))
         samples = [
-            self._sample(column, self.data.inputs[column].read(rows), rows)
+            self._sample(column, self.data.inputs[column].read(plain), plain)
             for column, readings in self._possible.items()
-            if len(readings) > 1
+            if len(readings) > 1 and len(plain)
         ]
         if samples and len(sample := np.unique(np.concatenate(samples))):
             for start in range(0, len(sample), self.data.chunk_rows):
-                self.settle(self.data.batch(rows[sample[start : start + self.data.chunk_rows]], device), tester)
+                self.settle(self.data.batch(plain[sample[start : start + self.data.chunk_rows]], device), tester)
+        for column, own in marked.items():
+            if len(own) and self._takes_question_mark_as_gap(column, self.data.batch(_spread(own), device), tester):
+                self._possible[column] = self._with_question_marks_missing(column)
+
+    def _with_question_marks_missing(self, column: str) -> list[Reading]:
+        return [QuestionMarksMissing(each.name, each.padded, each) for each in self._possible.get(column, [TIDY])]
+
+    def _takes_question_mark_as_gap(self, column: str, batch: Batch, tester: Tester) -> bool:
+        """`?` stays a word, as pandas leaves it, unless the model refuses it or treats it as an unseen one."""
+        as_word, reading = batch.read_as(self.choice), self.choice.get(column, TIDY)
+        gaps = {name: self._with_question_marks_missing(name)[0] for name in self.data.question_marks}
+        if _is_listed(as_word[column], tester):
+            return False
+        if (of_word := _attempt(tester, as_word)) is None:
+            return _attempt(tester, batch.read_as({**self.choice, **gaps})) is not None
+        of_gap = _attempt(tester, batch.read_as({**self.choice, column: gaps[column]}))
+        if of_gap is None or not tester.unequal(of_word, of_gap).any():
+            return False
+        if not _seems_unseen(column, as_word, of_word, tester):
+            return False
+        if not self._lists_column(column, reading, tester):
+            raise UnsettledReading(
+                f"{self.data.name}, column {column}: the model treats `?` on row {batch.rows[0]} as an unseen word, "
+                "and gives another output for a missing cell. Under `data`, set the one that it was trained on:\n"
+                '`csv: {missing: ["?"]}` gives it a missing cell, as `na_values="?"` does\n'
+                f"`csv: {{cells: {{{column}: {reading.name}}}}}` gives it the word"
+            )
+        return True
+
+    def _lists_column(self, column: str, reading: Reading, tester: Tester) -> bool:
+        """Whether the model shows the categories of this column, so that a word's absence from them is evidence."""
+        _, rows = np.unique(self.data.groups([column]), return_index=True)
+        return _is_listed(reading.of(self.data.inputs[column].read(rows), rows), tester)
 
     def contested(self, batch: Batch, outputs: Array, tester: Tester) -> Array:
         """The indices of the rows on which another reading fails, or gives other `outputs`."""
@@ -178,16 +220,15 @@ class ReadingFinder:
             outputs = [tester.outputs(each) for each in both]
             if not (unequal := tester.unequal(*outputs)).any():
                 continue
-            unseen = [
-                _attempt(tester, both[0].with_columns({column: from_series(pd.Series([word] * len(rows)))}))
-                for word in _MADE_UP_WORDS
-            ]
-            unknown = [
-                reading
-                for reading, each, own in zip((first, second), both, outputs, strict=True)
-                if all(theirs is not None and not tester.unequal(own, theirs).any() for theirs in unseen)
-                and not any(isinstance(value, str) and tester.lists_category(value) for value in each[column][unequal])
-            ]
+            cells, unknown = [each[column][unequal] for each in both], []
+            for own, other, reading in [(0, 1, first), (1, 0, second)]:
+                if _is_listed(cells[own], tester):
+                    continue
+                if is_missing(cells[other]).all() and not self._lists_column(column, reading, tester):
+                    continue  # a known word may act as an unseen one: a reference level, or one that no tree splits on
+                lacks_word = _is_listed(cells[other], tester) and not is_missing(cells[own]).any()
+                if lacks_word or _seems_unseen(column, both[own], outputs[own], tester):
+                    unknown.append(reading)
             if len(unknown) != 1:
                 undecided.append((first, second, rows.take(np.flatnonzero(unequal))))
             elif unknown[0] in readings and len(readings) > 1:
@@ -228,6 +269,17 @@ class ReadingFinder:
             + "\n".join(map(described, sorted([first, second], key=lambda reading: reading.name)))
             + f"\nTo set it for this column alone, write `csv: {{cells: {{{column}: ...}}}}`."
         )
+
+
+def _is_listed(cells: Column, tester: Tester) -> bool:
+    return any(isinstance(value, str) and tester.lists_category(value) for value in cells)
+
+
+def _seems_unseen(column: str, batch: Batch, outputs: Array, tester: Tester) -> bool:
+    """Whether the model gives the same outputs with made-up words in the column."""
+    made_up = (batch.with_columns({column: from_series(pd.Series([word] * len(batch)))}) for word in _MADE_UP_WORDS)
+    answers = (_attempt(tester, each) for each in made_up)
+    return all(theirs is not None and not tester.unequal(outputs, theirs).any() for theirs in answers)
 
 
 def _attempt(tester: Tester, batch: Batch) -> Array | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +74,10 @@ def as_category(column: pd.Series, known: Sequence[Any]) -> pd.Categorical:
     positions = pd.Index(categories).get_indexer([name_of(value) for value in found.tolist()])
     values = [int(v) if isinstance(v, float) and v.is_integer() and v not in known else v for v in categories.values()]
     return pd.Categorical.from_codes(np.append(positions, -1)[codes], values)
+
+
+def words_in(category_lists: Iterable[Iterable[Any]]) -> set[str]:
+    return {category for categories in category_lists for category in categories if isinstance(category, str)}
 
 
 def matrix_of(table: pd.DataFrame, dtype: Any) -> Array:

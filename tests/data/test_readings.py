@@ -124,6 +124,46 @@ def test_the_error_shows_no_cell_under_redaction(repo):
     assert "secret" not in verdict.error
 
 
+THROUGH_A_FUNCTION = "import joblib\npredict = lambda rows: joblib.load('m.joblib').predict(rows)\n"
+
+
+def test_a_reference_level_behind_a_function_is_not_taken_for_a_missing_cell(repo):
+    file = repo.write("data.csv", b"y,kind\n" + b"1,None\n3,glass\n5,wood\n5,wood\n" * 5)
+    encoder = OneHotEncoder(drop="first", handle_unknown="ignore")
+    train(
+        pd.read_csv(file, keep_default_na=False), SimpleImputer(strategy="most_frequent"), encoder, LinearRegression()
+    )
+    repo.write("own.py", THROUGH_A_FUNCTION)
+    function = "predict: own:predict, output: values"
+    with pytest.warns(UserWarning, match="unknown categories"):
+        assert_error(repo.verdict(EXACT, function, LABELLED), "cells")
+    assert repo.verdict(EXACT, function, f"{LABELLED}, csv: {{cells: tidy}}").status == "pass"
+
+
+@pytest.mark.parametrize("unknown", ["ignore", "error"])
+@pytest.mark.parametrize("space", ["", " "])
+@pytest.mark.parametrize("as_missing", [False, True])
+def test_a_question_mark_among_words_is_read_as_in_training(repo, as_missing, space, unknown):
+    rows = f"{5 if as_missing else 1},{space}?\n3,{space}glass\n5,{space}wood\n5,{space}wood\n"
+    file = repo.write("data.csv", "y,kind\n" + rows * 5)
+    steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown=unknown), LinearRegression()
+    train(pd.read_csv(file, na_values=[f"{space}?"] if as_missing else []), *steps)
+    verdict = repo.verdict(EXACT, PICKLED, LABELLED)
+    assert verdict.status == "pass", verdict.error
+    assert any("`?` in kind as a missing cell" in note for note in verdict.notes) == as_missing
+
+
+def test_a_question_mark_that_a_function_does_not_know_is_asked_about(repo):
+    file = repo.write("data.csv", b"y,kind\n" + b"5,?\n3,glass\n5,wood\n5,wood\n" * 5)
+    steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"), LinearRegression()
+    train(pd.read_csv(file, na_values="?"), *steps)
+    repo.write("own.py", THROUGH_A_FUNCTION)
+    function = "predict: own:predict, output: values"
+    assert_error(repo.verdict(EXACT, function, LABELLED), 'missing: ["?"]', "cells: {kind: tidy}")
+    assert repo.verdict(EXACT, function, LABELLED + ', csv: {missing: ["?"]}').status == "pass"
+    assert repo.verdict(EXACT, function, LABELLED + ", csv: {cells: {kind: tidy}}").status == "fail"
+
+
 def test_a_known_word_that_a_tree_never_splits_on_is_not_taken_for_an_unseen_one(repo):
     file = repo.write("data.csv", b"y,kind\n" + b"1,NA\n1,glass\n5,wood\n5,wood\n" * 5)
     steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"), DecisionTreeRegressor()
@@ -163,7 +203,9 @@ def test_a_new_value_is_spelled_as_the_file_spells_its_own(repo, cells, new, giv
 def test_an_edit_that_the_models_reading_undoes_does_not_count(repo):
     write_kinds(repo, ["NA", "wood"])
     repo.model("d.kind.isna()")
-    verdict = repo.verdict("nuisance: {missing: kind}, max: {mean_change: 0}", data=LABELLED)
+    verdict = repo.verdict(
+        "nuisance: {missing: kind}, max: {mean_change: 0}", data=f"{LABELLED}, csv: {{cells: pandas}}"
+    )
     assert (verdict.rows_changed, value(verdict, "mean_change")) == (10, 1)
 
 

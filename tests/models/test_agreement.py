@@ -388,6 +388,14 @@ PICTURE = {"image_size": 8, "patch_size": 4, **SIZES, **WIDE}
 
 @case(
     beit=(lambda: hf.BeitModel(hf.BeitConfig(**PICTURE)), lambda outputs: outputs.pooler_output),
+    data2vec=(
+        lambda: hf.Data2VecVisionModel(hf.Data2VecVisionConfig(**PICTURE), add_pooling_layer=True),
+        lambda outputs: outputs.pooler_output,
+    ),
+    clip=(
+        lambda: hf.CLIPVisionModelWithProjection(hf.CLIPVisionConfig(**PICTURE, projection_dim=4)),
+        lambda outputs: outputs.image_embeds,
+    ),
     vit=(lambda: hf.ViTModel(hf.ViTConfig(**PICTURE)), lambda outputs: outputs.pooler_output),
     vit_with_no_pooler=(
         lambda: hf.ViTModel(hf.ViTConfig(**PICTURE), add_pooling_layer=False),

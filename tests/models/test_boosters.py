@@ -55,6 +55,17 @@ def test_a_truncated_file_is_named(repo, name, kept):
     assert_error(repo.verdict(ACCURATE, f"checkpoint: {name}", LABELLED), name, "truncated")
 
 
+def test_xgboost_categories_with_accents_need_the_users_own_dtype(repo):
+    cities = ["Köln", "São Paulo", "Zürich"]
+    table = pd.DataFrame({"city": pd.Categorical(cities * 100)})
+    model = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True).fit(table, [1, 5, 9] * 100)
+    model.save_model("m.json")
+    repo.table(city=table.city, y=model.predict(table))
+    assert_error(repo.verdict("max: {mae: 1e-5}", "checkpoint: m.json", LABELLED), "city", "CategoricalDtype")
+    repo.write("own.py", f"import pandas as pd\ntyped = lambda rows: rows.astype(pd.CategoricalDtype({cities!a}))")
+    assert repo.verdict("max: {mae: 1e-5}", "checkpoint: m.json, preprocess: own:typed", LABELLED).status == "pass"
+
+
 def test_a_lightgbm_file_as_git_checks_it_out_on_windows(repo):
     save_lightgbm()
     repo.write("m.txt", (repo.path / "m.txt").read_bytes().replace(b"\n", b"\r\n"))

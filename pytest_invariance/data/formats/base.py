@@ -30,6 +30,8 @@ class Table:
     """The input and the label of a format that has its own, such as class folders."""
     readings: Mapping[str, list[Reading]] = field(default_factory=dict)
     """For the inputs whose cells may reach the model in another form than `columns` has."""
+    question_marks: Collection[str] = ()
+    """The inputs that hold `?` among words, where the contract does not say how cells are read."""
 
 
 class DataFormat(ABC):

@@ -62,5 +62,20 @@ class Respelled(Reading):
         return dict(zip(map(_key, self.tidy[rows]), rows.tolist(), strict=True))
 
 
+QUESTION_MARK = "?"
+"""Among words it is a word in every reading, unless the training script passed `na_values="?"`."""
+
+
+@dataclass(frozen=True, eq=False)
+class QuestionMarksMissing(Reading):
+    otherwise: Reading
+
+    def of(self, values: Column, rows: Array) -> Column:
+        cells = self.otherwise.of(values, rows)
+        merged = objects(cells)
+        merged[pd.Series(values).isin([QUESTION_MARK]).to_numpy()] = None
+        return retyped(merged, cells)
+
+
 def _key(value: Any) -> Any:
     return None if is_gap(value) else python_value(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,9 @@ class XgBoostFile(WholeModelFormat):
 
     def read(self, path: Path, spec: ModelSpec) -> Model:
         xgboost, content = extra("xgboost", "xgboost", "An XGBoost model"), bytearray(path.read_bytes())
+        # XGBoost reads past the end of a UBJSON file that is cut short, which can crash the process.
+        if re.match(rb"\{[LiU]", content) and not re.search(rb"(?s)version.{0,40}\}\Z", content[-64:]):
+            raise InvarianceError(f"it is truncated: its last bytes are missing. {FETCH_AGAIN}")
         with _read_by("XGBoost"):
             model = xgboost.Booster(model_file=content)
         return adopt(model, spec)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, extra, is_instance, np, pd, special
@@ -14,7 +14,7 @@ from pytest_invariance.data.columns import untensored
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model, Stated, as_logits
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import Features, as_category
+from pytest_invariance.models.tables import Features, as_category, words_in
 from pytest_invariance.outputs.base import ABOVE_HALF, LIKELIEST
 
 
@@ -30,6 +30,10 @@ class Booster(ABC):
     @abstractmethod
     def categories(self, table: pd.DataFrame) -> Mapping[int, Sequence[Any]]:
         """Those that it was trained with, by the position of each column that had the `category` dtype."""
+
+    @abstractmethod
+    def words(self) -> set[str]:
+        """The text categories that it stores, of any column."""
 
     def categorised(self, inputs: Any) -> Any:
         if not isinstance(inputs, pd.DataFrame) or inputs.shape[1] != self.features.count:
@@ -53,6 +57,9 @@ class _LightGbm(Booster):
 
     def predict(self, inputs: Any) -> Array:
         return np.asarray(self._booster.predict(inputs))
+
+    def words(self) -> set[str]:
+        return words_in(self._booster.pandas_categorical or ())
 
     def categories(self, table: pd.DataFrame) -> Mapping[int, Sequence[Any]]:
         """LightGBM stores the lists in order, but not their columns.
@@ -91,7 +98,7 @@ class _XgBoost(Booster):
         if self._categorical and hasattr(booster, "get_categories") and not booster.get_categories().empty():
             extra("pyarrow", "xgboost", "Reading an XGBoost model's categories")
             stored = enumerate(booster.get_categories(export_to_arrow=True).to_arrow())
-            self._stored = {at: known.to_pylist() for at, (_, known) in stored if known is not None and len(known)}
+            self._stored = {at: known.to_pylist() for at, (_, known) in stored if _is_intact(known)}
 
     def predict(self, inputs: Any) -> Array:
         matrix = extra("xgboost", "xgboost", "An XGBoost model").DMatrix(inputs, enable_categorical=True)
@@ -101,16 +108,26 @@ class _XgBoost(Booster):
         )
         return np.asarray(special.softmax(outputs, axis=1) if only_decides else outputs)
 
+    def words(self) -> set[str]:
+        return words_in(self._stored.values())
+
     def categories(self, table: pd.DataFrame) -> Mapping[int, Sequence[Any]]:
         # Numbers may be the codes themselves, and a `category` column brings the user's own.
         unknown = [at for at in self._categorical if at not in self._stored]
         if words := [at for at in unknown if table.dtypes.iloc[at].kind == "O" and table.dtypes.iloc[at] != "category"]:
             raise InvarianceError(
-                f"it reads {listed(table.columns[words], quoted)} as category codes, and XGBoost before 3.1 does not "
-                "store which value has which code. In model.preprocess, give each column the `pd.CategoricalDtype` "
-                "that it had in training."
+                f"it reads {listed(table.columns[words], quoted)} as category codes, and the file does not say which "
+                "value has which code: XGBoost stores that from 3.1, and only for ASCII names. In model.preprocess, "
+                "give each column the `pd.CategoricalDtype` that it had in training."
             )
         return self._stored
+
+
+def _is_intact(categories: Any) -> bool:
+    """XGBoost counts a name's length in characters and stores it in bytes, so one accent garbles the whole list."""
+    if categories is None or not len(categories):
+        return False
+    return str(categories.type) != "string" or all(name.isascii() for name in categories.view("binary").to_pylist())
 
 
 def booster_in(thing: Any) -> Booster | None:
@@ -133,6 +150,9 @@ class BoosterModel(Model):
         self.state(
             Stated(booster.output, None, booster.multilabel, rule if booster.output == "probabilities" else None)
         )
+
+    def categories(self) -> Collection[str]:
+        return self.booster.words()
 
     def forward(self, prepared: Any) -> Any:
         outputs = self.booster.predict(self.booster.categorised(untensored(self.features.selected(prepared))))

@@ -8,10 +8,10 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, is_instance, np, special
 from pytest_invariance.data.columns import untensored
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.models.base import Model, Stated, as_logits
+from pytest_invariance.models.base import TEST_MULTILABEL_DECISIONS, Model, Stated, as_logits
 from pytest_invariance.models.formats.boosters import booster_in
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import Features
+from pytest_invariance.models.tables import Features, words_in
 from pytest_invariance.outputs.base import ABOVE_HALF, LIKELIEST, DecisionRule
 from pytest_invariance.schema.fields import name_of
 
@@ -44,8 +44,8 @@ class EstimatorModel(Model):
         self.state(Stated(own_output, None if unnamed else self._own_classes or None, multilabel, rule))
 
     def categories(self) -> Collection[str]:
-        lists = (getattr(part, "categories_", ()) for part in _parts(self._whole))
-        return {category for each in lists for known in each for category in known if isinstance(category, str)}
+        encoded = words_in(known for part in _parts(self._whole) for known in getattr(part, "categories_", ()))
+        return encoded | (self._booster.words() if self._booster else set())
 
     def forward(self, prepared: Any) -> Any:
         inputs, estimator = untensored(self.features.selected(prepared)), self.estimator
@@ -75,6 +75,8 @@ class EstimatorModel(Model):
                 raise InvarianceError("its decision_function gives no score for each class. Write `output: labels`.")
             scores = self.in_class_order(np.stack([0 * scores, scores], axis=1) if scores.ndim == 1 else scores)
             probabilities = special.expit(scores) if independent else special.softmax(scores, axis=1)
+        elif self.stated.multilabel:
+            raise InvarianceError(f"{type(estimator).__name__} has no predict_proba. {TEST_MULTILABEL_DECISIONS}")
         elif self.stated.rule:
             raise InvarianceError(f"{type(estimator).__name__} has no predict_proba. Write `output: labels`.")
         else:

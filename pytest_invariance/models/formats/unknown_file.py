@@ -25,6 +25,8 @@ class Unknown(ModelFormat):
                     "it is a folder with no config.json or MLmodel. Name a file, or the folder that "
                     "`save_pretrained` wrote. Merge a LoRA adapter first, or read the model in a `load` function."
                 )
+            if path.name == "MLmodel":
+                raise InvarianceError("it only describes an MLflow model. Name the folder that holds it.")
             raise InvarianceError(
                 "it is corrupt, or in none of the formats that stand alone: ONNX, torch.export, TorchScript, skops, "
                 "joblib, LightGBM, XGBoost, CatBoost, or a Hugging Face or MLflow folder. For any other, name a "

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.lazy import Array, pd
 from pytest_invariance._support.wording import listed, quoted, unknown
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.formats.base import USE_LOAD, DataFormat, Table
@@ -18,7 +18,7 @@ from pytest_invariance.data.formats.delimited.parsing import parse
 from pytest_invariance.data.formats.delimited.readings import distinct_readings
 from pytest_invariance.data.formats.delimited.sources import WORKBOOKS, Source, from_text, from_workbook
 from pytest_invariance.data.formats.delimited.tidy import TextColumn, Tidied, without_markers
-from pytest_invariance.data.inputs.readings import TIDY, Reading
+from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, Reading
 from pytest_invariance.data.spec import CellType, CsvOptions, DataSpec, Usage
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
 from pytest_invariance.schema.fields import folded
@@ -46,7 +46,13 @@ class Delimited(DataFormat):
             except InvarianceError as error:
                 error.message += "" if ending in _USUAL_ENDINGS else f"\nIt was read as delimited text. {USE_LOAD}"
                 raise
-        return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings)
+        marked = [
+            name
+            for name, column in columns.items()
+            if usage.input_type(name) in ("table", "category") and not spec.csv.cells_of(name)
+            if column.dtype.kind == "O" and pd.Series(column).isin([QUESTION_MARK]).any()
+        ]
+        return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings, question_marks=marked)
 
 
 @contextmanager

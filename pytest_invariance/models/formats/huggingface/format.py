@@ -25,7 +25,12 @@ from pytest_invariance.models.formats.huggingface.text import (
     Seq2SeqWriter,
     TextClassifier,
 )
-from pytest_invariance.models.formats.huggingface.vision import Detector, ImageClassifier, ImageEmbedder
+from pytest_invariance.models.formats.huggingface.vision import (
+    ClipImageEmbedder,
+    Detector,
+    ImageClassifier,
+    ImageEmbedder,
+)
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.schema.files import digest_of
 
@@ -109,7 +114,7 @@ def _task(source: Source, input_type: str) -> type[Task]:
     output, architecture, tasks = source.spec.output, source.architecture, _BY_ARCHITECTURE[input_type]
     headed = next((task for ending, task in tasks.items() if ending in architecture), None)
     if output == "embeddings" and input_type in _EMBEDDERS and not (headed and source.spec.postprocess):
-        return _EMBEDDERS[input_type]
+        return ClipImageEmbedder if architecture == ClipImageEmbedder.auto_class else _EMBEDDERS[input_type]
     if headed is Seq2SeqWriter and not source.config.is_encoder_decoder:
         return MultimodalWriter
     if headed:

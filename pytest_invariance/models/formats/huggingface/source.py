@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
 import pickle
@@ -151,14 +152,13 @@ class Source:
 
     def module(self, auto_class: str, unused: Collection[str] = (), subfolder: str = "") -> Any:
         """`unused` names the layers whose weights the task does not need."""
-        module, report = self.load(
-            auto_class,
-            "weights",
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # they are in the report
-            subfolder=subfolder,
-            **self.weight_options,
-        )
+        options = {"subfolder": subfolder, "ignore_mismatched_sizes": True, **self.weight_options}
+        module, report = self.load(auto_class, "weights", output_loading_info=True, **options)
+        pooler_was_saved = any("pooler" in key.split(".") for key in report["unexpected_keys"])
+        if pooler_was_saved and "add_pooling_layer" in inspect.signature(type(module)).parameters:
+            module, report = self.load(
+                auto_class, "weights", output_loading_info=True, add_pooling_layer=True, **options
+            )
         self.untrained = list(report["missing_keys"])
         needless = {*unused, *_ONLY_FOR_TRAINING}
         if missing := sorted(key for key in report["missing_keys"] if not needless & set(key.split("."))):

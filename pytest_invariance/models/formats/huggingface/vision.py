@@ -64,6 +64,16 @@ class ImageEmbedder(ImageTask):
         return states[:, 0] if self._has_class_token else states.mean(1)
 
 
+class ClipImageEmbedder(ImageTask):
+    """CLIP's vision tower, projected into the space that it shares with texts."""
+
+    auto_class = "CLIPVisionModelWithProjection"
+    stated = Stated("embeddings")
+
+    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
+        return outputs.image_embeds
+
+
 class Detector(ImageTask):
     auto_class = "AutoModelForObjectDetection"
     stated = Stated("boxes")
