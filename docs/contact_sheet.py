@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.registry import built_in_registry
 
 TRANSFORMS = [
@@ -61,9 +61,11 @@ def transformed(picture):
             + "".join(f"  c{i}: {{nuisance: [{text}], max: {{max_change: 0}}}}\n" for i, text in enumerate(TRANSFORMS))
         )
         registry = built_in_registry()
-        bench = Bench(read_contract(folder / "sheet.contract.yaml", registry), registry, Settings(root=folder))
-        batch = bench.data.batch(np.array([0]))
-        return [Plan(bench, check).edit(batch, 0).after.row(0) for check in bench.contract.checks]
+        session = ContractSession(
+            read_contract(folder / "sheet.contract.yaml", registry), registry, RunOptions(root=folder)
+        )
+        batch = session.data.batch(np.array([0]))
+        return [Plan(session, check).edit(batch, 0).after.row(0) for check in session.contract.checks]
 
 
 def main():

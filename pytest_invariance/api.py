@@ -12,10 +12,10 @@ from typing import Any
 from pytest_invariance._support.lazy import is_module
 from pytest_invariance._support.seeding import globals_restored
 from pytest_invariance._support.wording import unknown
-from pytest_invariance.contract.contract import Claim, Contract
+from pytest_invariance.contract.contract import Contract, Item
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
@@ -86,13 +86,13 @@ def run_contract(
     for extension in extensions:
         registry.add(extension)
     read = read_contract(Path(contract).absolute(), registry)
-    claims = _chosen(read, checks, model is not None)
-    bench = Bench(read, registry, Settings(root=Path.cwd(), seed=seed, full=full))
+    items = _chosen(read, checks, model is not None)
+    session = ContractSession(read, registry, RunOptions(root=Path.cwd(), seed=seed, full=full))
     with _modes_restored(model), globals_restored():
         if model is not None:
-            bench.test_instead(model)
-        verdicts = [run(bench, claim) for claim in claims]
-    file, ran = shown_path(read.path), {claim.name for claim in claims}
+            session.test_instead(model)
+        verdicts = [run(session, item) for item in items]
+    file, ran = shown_path(read.path), {item.name for item in items}
     return Outcome(
         Report(
             versions=library_versions(),
@@ -102,15 +102,15 @@ def run_contract(
     )
 
 
-def _chosen(contract: Contract, names: Collection[str] | None, in_memory: bool) -> list[Claim]:
-    claims: list[Claim] = [*contract.checks] if in_memory else contract.claims
+def _chosen(contract: Contract, names: Collection[str] | None, in_memory: bool) -> list[Item]:
+    items: list[Item] = [*contract.checks] if in_memory else contract.items
     if names is None:
-        return claims
+        return items
     wanted = {names} if isinstance(names, str) else {*names}
-    aliases = [{claim.name, getattr(claim, "family", claim.name)} for claim in claims]
+    aliases = [{item.name, getattr(item, "family", item.name)} for item in items]
     if strays := wanted.difference(*aliases) if wanted else {"(none)"}:
-        raise InvarianceError(unknown("check", strays.pop(), [claim.name for claim in claims]))
-    return [claim for claim, own in zip(claims, aliases, strict=True) if own & wanted]
+        raise InvarianceError(unknown("check", strays.pop(), [item.name for item in items]))
+    return [item for item, own in zip(items, aliases, strict=True) if own & wanted]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: Path
     line: int
 
@@ -20,7 +20,7 @@ class Place(NamedTuple):
 class InvarianceError(Exception):
     """Something could not be measured. The message names the file, the place, the cause and the way out."""
 
-    def __init__(self, message: str, place: Place | None = None) -> None:
+    def __init__(self, message: str, place: SourceLine | None = None) -> None:
         super().__init__(message, place)
         self.message = message
         self.place = place
@@ -34,7 +34,7 @@ class ContractError(InvarianceError):
 
 
 @contextmanager
-def located(place: Place | None) -> Iterator[None]:
+def located(place: SourceLine | None) -> Iterator[None]:
     """Gives a place to the errors inside that have none."""
     try:
         yield

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.errors import ContractError
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
@@ -86,13 +86,13 @@ class Workspace:
             return str(error)
         raise AssertionError("the contract was accepted")
 
-    def bench(self, file="m.contract.yaml", **settings):
-        return Bench(self.read(file), registry(), Settings(root=self.path, **settings))
+    def session(self, file="m.contract.yaml", **settings):
+        return ContractSession(self.read(file), registry(), RunOptions(root=self.path, **settings))
 
     def run(self, file="m.contract.yaml", **settings):
         """Every item's verdict, by name."""
-        bench = self.bench(file, **settings)
-        return {claim.name: run(bench, claim) for claim in bench.contract.claims}
+        session = self.session(file, **settings)
+        return {claim.name: run(session, claim) for claim in session.contract.items}
 
     def verdict(self, check, *args, **keys):
         """Writes a contract of one check, given as the inside of a flow mapping, and runs it."""

@@ -31,7 +31,7 @@ def _take(tops: set[str]) -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in names}
 
 
-class Scope:
+class ImportScope:
     def __init__(self, folders: Iterable[Path]) -> None:
         self.folders = list(dict.fromkeys(folders))
         self._own: dict[str, ModuleType] = {}

@@ -16,7 +16,7 @@ def key_of(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest())
 
 
-def mixed(keys: Array | int, counters: Array | int) -> Array:
+def splitmix64(keys: Array | int, counters: Array | int) -> Array:
     """SplitMix64: the output at position `counters` of the stream seeded with `keys`."""
     u64 = np.uint64
     state = np.atleast_1d(np.asarray(counters).astype(u64)) * u64(0x9E3779B97F4A7C15) + np.asarray(keys, u64)

@@ -20,7 +20,7 @@ from typing import Any
 
 from pytest_invariance._support.redaction import REDACTED, is_redacting
 from pytest_invariance._support.wording import quoted, shortened, unknown
-from pytest_invariance.errors import InvarianceError, Place, located, shown_path
+from pytest_invariance.errors import InvarianceError, SourceLine, located, shown_path
 
 _MOST_FRAMES = 6
 _NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
@@ -31,7 +31,7 @@ def is_users_file(file: str) -> bool:
     return not (installed or file.startswith(_NOT_THE_USERS) or file.endswith((".pyx", ".pxi")))
 
 
-def described(error: BaseException) -> str:
+def format_user_error(error: BaseException) -> str:
     """The error, under the user's own frames only."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
     lines = [
@@ -50,7 +50,7 @@ def guarded(what: str) -> Iterator[None]:
     except (InvarianceError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        raise InvarianceError(f"{what} failed:\n{described(error)}") from error
+        raise InvarianceError(f"{what} failed:\n{format_user_error(error)}") from error
 
 
 @contextmanager
@@ -76,10 +76,10 @@ class Function:
 
     module_name: str
     name: str
-    place: Place | None = None
+    place: SourceLine | None = None
 
     @classmethod
-    def parse(cls, text: str, place: Place | None) -> Function:
+    def parse(cls, text: str, place: SourceLine | None) -> Function:
         module, _, name = text.rpartition(":")
         dotted = r"[^\W\d][\w-]*(\.[\w-]+)*"
         if not (re.fullmatch(dotted, name) and (module.endswith(".py") or re.fullmatch(dotted, module))):

@@ -25,7 +25,7 @@ class Key(NamedTuple):
     main: bool
 
 
-class Entry(NamedTuple):
+class CatalogueEntry(NamedTuple):
     name: str
     description: str
     keys: list[Key]
@@ -50,14 +50,14 @@ def _is_drawn(annotation: Any) -> bool:
     return get_origin(annotation) is Param or any(map(_is_drawn, getattr(annotation, "__args__", ())))
 
 
-def _entry(extension: Any, remark: str = "") -> Entry:
+def _entry(extension: Any, remark: str = "") -> CatalogueEntry:
     first_paragraph = inspect.cleandoc(extension.__doc__ or "").split("\n\n")[0]
     keys = keys_of(extension) if issubclass(extension, Step) else []
-    return Entry(extension.name, " ".join([*first_paragraph.split(), *remark.split()]), keys)
+    return CatalogueEntry(extension.name, " ".join([*first_paragraph.split(), *remark.split()]), keys)
 
 
-def _transforms(registry: Registry) -> Iterator[tuple[str, list[Entry]]]:
-    groups: dict[tuple[int, ...], list[Entry]] = {}
+def _transforms(registry: Registry) -> Iterator[tuple[str, list[CatalogueEntry]]]:
+    groups: dict[tuple[int, ...], list[CatalogueEntry]] = {}
     known = [*INPUT_ORDER, *sorted(registry.inputs.keys() - {*INPUT_ORDER, "number", "category"})]
     for name in sorted(registry.transforms):
         for transform in registry.transforms[name]:
@@ -67,7 +67,7 @@ def _transforms(registry: Registry) -> Iterator[tuple[str, list[Entry]]]:
         yield f"Transforms of {' or '.join(known[index] for index in types) or 'any'} input", groups[types]
 
 
-def catalogue(registry: Registry) -> list[tuple[str, list[Entry]]]:
+def catalogue(registry: Registry) -> list[tuple[str, list[CatalogueEntry]]]:
     def needs(metric: Any) -> str:
         parts = [need for need in OF_THE_CHECK if need in metric.needs and need != "target"]
         return f"Needs: {', '.join(parts)}." if parts else ""

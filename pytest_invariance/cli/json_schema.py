@@ -71,7 +71,7 @@ class _Generator(GenerateJsonSchema):
         return dict(_NUMBER)
 
 
-class _Builder:
+class _SchemaBuilder:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.transforms = [each for namesakes in registry.transforms.values() for each in namesakes]
@@ -164,4 +164,4 @@ class _Builder:
 
 
 def contract_schema(registry: Registry) -> Json:
-    return _Builder(registry).contract()
+    return _SchemaBuilder(registry).contract()

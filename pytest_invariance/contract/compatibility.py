@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Check
-from pytest_invariance.errors import ContractError, Place, located
+from pytest_invariance.errors import ContractError, SourceLine, located
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry
@@ -32,7 +32,7 @@ def kind_named(output: str, multilabel: bool, registry: Registry) -> type[Output
     return registry.outputs[output][multilabel]
 
 
-def _refuse(problem: str | None, place: Place | None) -> None:
+def _refuse(problem: str | None, place: SourceLine | None) -> None:
     if problem:
         raise ContractError(problem, place)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pytest_invariance.contract.filters import Filter, Slicing
 from pytest_invariance.contract.spec import CheckSpec, Evidence
 from pytest_invariance.data.spec import DataSpec
-from pytest_invariance.errors import Place
+from pytest_invariance.errors import SourceLine
 from pytest_invariance.expectations.base import Expectation, Same
 from pytest_invariance.metrics.base import Metric
 from pytest_invariance.models.spec import ModelSpec
@@ -23,7 +23,7 @@ class Limit(NamedTuple):
     rule: Rule
     metric: type[Metric]
     value: float
-    place: Place | None
+    place: SourceLine | None
 
     @property
     def needs_baseline(self) -> bool:
@@ -35,7 +35,7 @@ class Check:
     """One claim, and one pytest item."""
 
     name: str
-    place: Place | None
+    place: SourceLine | None
     spec: CheckSpec
     role: Literal["nuisance", "signal"] | None
     chain: Chain
@@ -87,7 +87,7 @@ class Control:
     """A model that ought to be caught."""
 
     key: str
-    place: Place | None
+    place: SourceLine | None
     model: ModelSpec
     built_in: str | None
     fails: Mapping[str, tuple[Check, ...]]
@@ -110,12 +110,12 @@ class Lineage:
     """The `lineage` key as it was written. Its item judges it, so a poor record is a failure and not an error."""
 
     value: Any
-    place: Place | None
+    place: SourceLine | None
     name = "lineage"
     markers = ()
 
 
-Claim = Check | Control | Lineage
+Item = Check | Control | Lineage
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Contract:
     """The YAML itself, after `extends`, for the places of its keys."""
 
     @property
-    def claims(self) -> list[Claim]:
+    def items(self) -> list[Item]:
         return [*self.checks, *self.controls, *filter(None, [self.lineage])]
 
     def columns_named(self) -> set[str]:

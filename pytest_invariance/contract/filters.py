@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pytest_invariance._support.wording import shortened
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.schema.fields import Flag, Scalar, Schema, as_list, name_of, validated
 from pytest_invariance.schema.yaml import place_of, plain_scalar, written
 
@@ -48,7 +48,7 @@ class Condition(Schema):
 @dataclass(frozen=True)
 class Filter:
     conditions: dict[str, Condition]
-    place: Place | None = None
+    place: SourceLine | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -63,7 +63,7 @@ class ByValue:
     """One slice for each combination of these columns' values."""
 
     columns: list[str]
-    place: Place | None = None
+    place: SourceLine | None = None
 
     def __str__(self) -> str:
         return written(self.columns)
@@ -72,7 +72,7 @@ class ByValue:
 Slicing = Filter | ByValue
 
 
-def read_filter(value: Any, place: Place | None) -> Filter:
+def read_filter(value: Any, place: SourceLine | None) -> Filter:
     if not isinstance(value, dict) or not value:
         raise ContractError(
             f"a filter is a mapping such as {{age: {{min: 25}}, country: US}}, not {shortened(written(value))}.", place
@@ -87,12 +87,12 @@ def read_filter(value: Any, place: Place | None) -> Filter:
     return Filter(conditions, place)
 
 
-def read_slices(value: Any, place: Place | None) -> tuple[Slicing, ...]:
+def read_slices(value: Any, place: SourceLine | None) -> tuple[Slicing, ...]:
     items = as_list([] if value is None else value)
     return tuple(_slicing(item, place_of(items, index) or place) for index, item in enumerate(items))
 
 
-def _slicing(item: Any, place: Place | None) -> Slicing:
+def _slicing(item: Any, place: SourceLine | None) -> Slicing:
     if isinstance(item, dict):
         return read_filter(item, place)
     if isinstance(item, str) and "=" in item:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.metrics.base import Metric, Rate
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
@@ -15,7 +15,7 @@ from pytest_invariance.schema.fields import Percent, as_number, as_number_or_per
 from pytest_invariance.schema.yaml import place_of
 
 
-def read_limits(check: dict[Any, Any], registry: Registry, place: Place | None) -> tuple[Limit, ...]:
+def read_limits(check: dict[Any, Any], registry: Registry, place: SourceLine | None) -> tuple[Limit, ...]:
     """In the order that they were written, since examples are chosen by the first that breaks."""
     limits = []
     for rule in (key for key in check if key in get_args(Rule)):

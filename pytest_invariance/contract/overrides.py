@@ -8,28 +8,28 @@ from typing import Any
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.spec import ContractSpec
 from pytest_invariance.data import spec as data_spec
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.models import spec as model_spec
 from pytest_invariance.schema.fields import FilePath, Schema, refuse_unknown_keys, validated
-from pytest_invariance.schema.yaml import Keys, place_of, read_yaml, written
+from pytest_invariance.schema.yaml import YamlMap, place_of, read_yaml, written
 
 MOST_EXTENDS = 20
 
 
-def mapping(value: Any, what: str, place: Place | None) -> dict[Any, Any]:
+def mapping(value: Any, what: str, place: SourceLine | None) -> dict[Any, Any]:
     if not isinstance(value, dict):
         found = "is empty" if value is None else f"should be a mapping of keys, not {shortened(written(value))}"
         raise ContractError(f"{what} {found}. Indent its keys under it.", place)
     return value
 
 
-def _laid_over(base: dict[Any, Any], override: dict[Any, Any], dropped: list[str]) -> Keys:
+def _laid_over(base: dict[Any, Any], override: dict[Any, Any], dropped: list[str]) -> YamlMap:
     """A null removes a key, so that an override can take something away."""
     nulls = [key for key, value in override.items() if value is None and key in base]
-    return Keys(Keys(base, without=dropped), override, without=nulls)
+    return YamlMap(YamlMap(base, without=dropped), override, without=nulls)
 
 
-def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
+def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
     """Naming another source replaces the source. A `checkpoint` alone goes with the `factory` or `load` there is."""
     old, new = ({key for key in model_spec.SOURCES if section.get(key)} for section in (base, override))
     if not new and override.get("checkpoint") and not old & {"factory", "load"}:
@@ -41,7 +41,7 @@ def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
     return _laid_over(base, override, ["revision"] if another_model else [])
 
 
-def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> Keys:
+def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
     companions = {"path": "csv", "load": "args", "template": "fill", "rows": "rows"}
     dropped = []
     if new := [key for key in data_spec.SOURCES if override.get(key) is not None]:
@@ -57,13 +57,15 @@ class _Extends(Schema):
     extends: FilePath
 
 
-def read_extended(file: Path, children: tuple[Path, ...] = (), asked_at: Place | None = None) -> tuple[Keys, bytes]:
+def read_extended(
+    file: Path, children: tuple[Path, ...] = (), asked_at: SourceLine | None = None
+) -> tuple[YamlMap, bytes]:
     """The file laid over those that it extends, and the bytes of them all."""
     document, content = read_yaml(file, asked_at)
     if not isinstance(document, dict):
-        raise ContractError("a contract is a mapping with the keys model, data and checks.", Place(file, 1))
+        raise ContractError("a contract is a mapping with the keys model, data and checks.", SourceLine(file, 1))
     refuse_unknown_keys(document, ContractSpec.keys_allowed())
-    own, place = Keys(document, without=["extends"]), place_of(document, "extends")
+    own, place = YamlMap(document, without=["extends"]), place_of(document, "extends")
     if "extends" not in document:
         return own, content
     parent = validated(_Extends, {"extends": document["extends"]}, "", place).extends.path

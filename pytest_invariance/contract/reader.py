@@ -16,14 +16,14 @@ from pytest_invariance.contract.filters import Slicing, read_filter, read_slices
 from pytest_invariance.contract.limits import read_limits
 from pytest_invariance.contract.overrides import mapping, model_with, read_extended
 from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Evidence, Recorded
-from pytest_invariance.contract.steps import Choice, variants, written_expectation, written_transforms
+from pytest_invariance.contract.steps import Expansion, variants, written_expectation, written_transforms
 from pytest_invariance.data.spec import DataSpec
-from pytest_invariance.errors import ContractError, Place, located
+from pytest_invariance.errors import ContractError, SourceLine, located
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Variant
 from pytest_invariance.schema.fields import File, name_of, refuse_unknown_keys, validated
-from pytest_invariance.schema.yaml import Keys, place_of, plain, written
+from pytest_invariance.schema.yaml import YamlMap, place_of, plain, written
 from pytest_invariance.transforms.chain import Chain
 
 MOST_ITEMS = 10_000
@@ -32,7 +32,7 @@ BUILT_IN_CONTROLS = ("constant", "overconfident")
 
 def read_contract(path: Path, registry: Registry) -> Contract:
     document, content = read_extended(path)
-    with located(Place(path, 1)):
+    with located(SourceLine(path, 1)):
         return contract_from(document, path, hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest(), registry)
 
 
@@ -63,7 +63,7 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         document=document,
     )
     names: set[str] = set()
-    for claim in contract.claims:
+    for claim in contract.items:
         if claim.name in names:
             raise ContractError(f"two items would be named {quoted(claim.name)}. Rename or remove one.", claim.place)
         names.add(claim.name)
@@ -78,7 +78,7 @@ class _Section:
         return mapping(self.document[key], f"`{key}`", place_of(self.document, key))
 
 
-def read_model(keys: dict[Any, Any], what: str, place: Place | None, registry: Registry) -> ModelSpec:
+def read_model(keys: dict[Any, Any], what: str, place: SourceLine | None, registry: Registry) -> ModelSpec:
     model = validated(ModelSpec, keys, what, place)
     if model.output:
         with located(place_of(keys, "output") or place):
@@ -90,7 +90,7 @@ def read_model(keys: dict[Any, Any], what: str, place: Place | None, registry: R
     return model
 
 
-def _read_data(keys: dict[Any, Any], place: Place | None, registry: Registry) -> DataSpec:
+def _read_data(keys: dict[Any, Any], place: SourceLine | None, registry: Registry) -> DataSpec:
     data = validated(DataSpec, keys, "data", place)
     if strays := data.input_types() - registry.inputs.keys():
         here = place_of(keys, "inputs" if data.inputs else "type")
@@ -108,19 +108,19 @@ def _text_columns(model: ModelSpec, data: DataSpec, checks: list[Check]) -> Iter
             yield from (name for step in check.chain.steps for name in step.columns_named() if name != data.label)
 
 
-def _item_name(key: Any, place: Place | None) -> str:
+def _item_name(key: Any, place: SourceLine | None) -> str:
     name = name_of(plain(key))
     if key is None or not name.strip() or "::" in name or not name.isprintable() or len(name) > 200:
         raise ContractError(f"pytest could not select an item named {quoted(name)}. Use one line, with no `::`.", place)
     return name
 
 
-def _variant(check: str, choices: list[Choice]) -> Variant:
+def _variant(check: str, choices: list[Expansion]) -> Variant:
     values, parameters = [plain(choice.value) for choice in choices], ", ".join(choice.parameter for choice in choices)
     return Variant(check=check, parameter=parameters, value=values if len(values) > 1 else values[0])
 
 
-def _variant_id(choices: list[Choice]) -> str:
+def _variant_id(choices: list[Expansion]) -> str:
     texts = (plain(value) if isinstance(value, str) and value.strip() else written(value) for _, value in choices)
     escaped = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in texts)
     return re.sub(":(?=:)", ":_", "-".join(shortened(text, 120) for text in escaped))
@@ -135,10 +135,10 @@ class _CheckReader:
     evidence: Evidence
     has_baseline: bool
 
-    def read(self, key: Any, body: Any, place: Place | None) -> Iterator[Check]:
+    def read(self, key: Any, body: Any, place: SourceLine | None) -> Iterator[Check]:
         name, keys = _item_name(key, place), mapping(body, f"the check {quoted(key)}", place)
         if "search" in keys and keys["search"] in (None, True):
-            keys = Keys(keys).put("search", {}, place_of(keys, "search"))
+            keys = YamlMap(keys).put("search", {}, place_of(keys, "search"))
         spec, role = validated(CheckSpec, keys, name, place), self._role(keys, place)
         if hiding := {"xfail", "skipif"} & set(spec.marks or []):
             raise ContractError(
@@ -168,7 +168,7 @@ class _CheckReader:
             yield check
 
     @staticmethod
-    def _role(keys: dict[Any, Any], place: Place | None) -> Literal["nuisance", "signal"] | None:
+    def _role(keys: dict[Any, Any], place: SourceLine | None) -> Literal["nuisance", "signal"] | None:
         if "nuisance" in keys and "signal" in keys:
             raise ContractError("a check has a `nuisance` or a `signal`, not both. Split it in two.", place)
         if "signal" in keys and keys.get("expect") in (None, "same"):
@@ -213,8 +213,8 @@ def _read_controls(section: _Section, checks: list[Check], registry: Registry) -
         place = place_of(section("controls"), key)
         name, keys = _item_name(key, place), mapping(body, f"the control {quoted(key)}", place)
         refuse_unknown_keys(keys, [*ControlSpec.keys_allowed(), *ModelSpec.keys_allowed()])
-        overrides = Keys(keys, without=ControlSpec.keys_allowed())
-        spec = validated(ControlSpec, Keys(keys, without=overrides), name, place)
+        overrides = YamlMap(keys, without=ControlSpec.keys_allowed())
+        spec = validated(ControlSpec, YamlMap(keys, without=overrides), name, place)
         if bool(spec.fails) == bool(spec.error and spec.error.strip()):
             raise ContractError("a control needs either `fails: [checks]` or `error: words of the error`.", place)
         if not overrides and name not in BUILT_IN_CONTROLS:

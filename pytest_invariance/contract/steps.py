@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from pytest_invariance._support.wording import listed, shortened, unknown
 from pytest_invariance.data.spec import DataSpec
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.expectations.base import Expectation
 from pytest_invariance.registry import Registry
 from pytest_invariance.schema.fields import as_list, validated
 from pytest_invariance.schema.step import Step
-from pytest_invariance.schema.yaml import Keys, place_of, written
+from pytest_invariance.schema.yaml import YamlMap, place_of, written
 from pytest_invariance.transforms.base import Transform
 
 MOST_VARIANTS = 1_000
@@ -25,14 +25,14 @@ class Written(NamedTuple):
     """A step whose class is known, with its parameters by name but not yet validated."""
 
     kind: type[Step]
-    parameters: Keys
-    place: Place | None
+    parameters: YamlMap
+    place: SourceLine | None
 
     def read(self) -> Any:
         return validated(self.kind, self.parameters, self.kind.name, self.place)
 
 
-def _name_and_body(value: Any, what: str, place: Place | None) -> tuple[str, Any, Place | None]:
+def _name_and_body(value: Any, what: str, place: SourceLine | None) -> tuple[str, Any, SourceLine | None]:
     if isinstance(value, dict) and len(value) > 1:
         raise ContractError(
             f"one {what} has one name, and this has {listed(value, written)}. Put parameters under the name, as in "
@@ -45,7 +45,7 @@ def _name_and_body(value: Any, what: str, place: Place | None) -> tuple[str, Any
     return name, body, place_of(name) or place
 
 
-def written_transforms(value: Any, data: DataSpec, registry: Registry, place: Place | None) -> list[Written]:
+def written_transforms(value: Any, data: DataSpec, registry: Registry, place: SourceLine | None) -> list[Written]:
     items, steps = as_list(value), []
     if not 0 < len(items) <= MOST_STEPS:
         raise ContractError(f"a chain has from 1 to {MOST_STEPS} transforms, and this has {len(items)}.", place)
@@ -66,7 +66,7 @@ def _suited(registry: Registry, data: DataSpec) -> list[str]:
     return sorted(name for name, namesakes in registry.transforms.items() if _fitting(namesakes, data.input_types()))
 
 
-def _for_input(registry: Registry, name: str, body: Any, data: DataSpec, place: Place | None) -> type[Transform]:
+def _for_input(registry: Registry, name: str, body: Any, data: DataSpec, place: SourceLine | None) -> type[Transform]:
     """The one of a name's classes that acts on this contract's type of input."""
     column = next(iter(as_list(body.get("column") if isinstance(body, dict) else body)), None)
     types = data.input_types(column if isinstance(column, str) else None)
@@ -84,7 +84,7 @@ def _for_input(registry: Registry, name: str, body: Any, data: DataSpec, place: 
     return fitting[0]
 
 
-def written_expectation(value: Any, registry: Registry, place: Place | None) -> Written:
+def written_expectation(value: Any, registry: Registry, place: SourceLine | None) -> Written:
     name, body, here = _name_and_body(value, "expectation", place)
     if name not in registry.expectations:
         raise ContractError(unknown("expectation", name, sorted(registry.expectations)), here)
@@ -92,12 +92,12 @@ def written_expectation(value: Any, registry: Registry, place: Place | None) -> 
     return Written(kind, kind.spelled_out(body, here), here)
 
 
-class Choice(NamedTuple):
+class Expansion(NamedTuple):
     parameter: str
     value: Any
 
 
-def variants(steps: list[Written]) -> Iterator[tuple[list[Choice], list[Written]]]:
+def variants(steps: list[Written]) -> Iterator[tuple[list[Expansion], list[Written]]]:
     """The steps once for each combination of the values of their `each`es."""
     axes = [
         (index, path, values)
@@ -110,7 +110,7 @@ def variants(steps: list[Written]) -> Iterator[tuple[list[Choice], list[Written]
         filled = list(steps)
         for (index, path, _), value in zip(axes, chosen, strict=True):
             filled[index] = filled[index]._replace(parameters=_with(filled[index].parameters, path, value))
-        yield [Choice(str(path[-1]), value) for (_, path, _), value in zip(axes, chosen, strict=True)], filled
+        yield [Expansion(str(path[-1]), value) for (_, path, _), value in zip(axes, chosen, strict=True)], filled
 
 
 def _eaches(parameters: dict[Any, Any], path: tuple[Any, ...], literal: str | None) -> Iterator[tuple[Any, list[Any]]]:
@@ -125,7 +125,7 @@ def _eaches(parameters: dict[Any, Any], path: tuple[Any, ...], literal: str | No
             raise ContractError("`each` takes a list of one or more values.", place_of(value, "each"))
 
 
-def _with(parameters: dict[Any, Any], path: tuple[Any, ...], value: Any) -> Keys:
-    copy = Keys(parameters)
+def _with(parameters: dict[Any, Any], path: tuple[Any, ...], value: Any) -> YamlMap:
+    copy = YamlMap(parameters)
     copy[path[0]] = _with(parameters[path[0]], path[1:], value) if path[1:] else value
     return copy

@@ -12,11 +12,11 @@ from pytest_invariance.data.columns import joined
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.engine.check import run_check
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.scoring import Experiment
-from pytest_invariance.engine.session import Bench
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
-from pytest_invariance.models.predictor import Subject
+from pytest_invariance.models.predictor import LocalPredictor
 from pytest_invariance.results.verdict import Verdict
 
 _SHARPENING = 4
@@ -25,10 +25,10 @@ Distortion = Callable[[Callable[[], Array], int], Array]
 """From a way to get the real outputs, and their number, to the control's."""
 
 
-class _Distorted(Subject):
-    """A subject whose outputs are spoiled on their way out."""
+class _Distorted(LocalPredictor):
+    """A predictor whose outputs are spoiled on their way out."""
 
-    def __init__(self, real: Subject, distortion: Distortion) -> None:
+    def __init__(self, real: LocalPredictor, distortion: Distortion) -> None:
         vars(self).update(vars(real))
         self.real, self.distortion = real, distortion
 
@@ -42,19 +42,21 @@ class _Distorted(Subject):
         return self.distortion(lambda: self.real.predict(batch), len(batch))
 
 
-def _constant(subject: Subject, plan: Plan) -> Distortion:
-    typical = subject.kind.typical(
-        joined([subject.clean(batch) for batch in plan.batches(plan.rows, subject.model.device)])
+def _constant(predictor: LocalPredictor, plan: Plan) -> Distortion:
+    typical = predictor.kind.typical(
+        joined([predictor.clean(batch) for batch in plan.batches(plan.rows, predictor.model.device)])
     )
     return lambda outputs, count: np.repeat(typical, count, axis=0)
 
 
-def _overconfident(subject: Subject, plan: Plan) -> Distortion:
-    if "probabilities" not in subject.kind.traits:
-        raise InvarianceError(f"overconfident needs logits or probabilities, and the model gives {subject.kind.name}.")
+def _overconfident(predictor: LocalPredictor, plan: Plan) -> Distortion:
+    if "probabilities" not in predictor.kind.traits:
+        raise InvarianceError(
+            f"overconfident needs logits or probabilities, and the model gives {predictor.kind.name}."
+        )
 
     def sharpened(outputs: Callable[[], Array], count: int) -> Array:
-        if subject.kind.multilabel:
+        if predictor.kind.multilabel:
             return np.asarray(special.expit(_SHARPENING * special.logit(outputs())))
         powers = outputs() ** _SHARPENING
         return np.asarray(powers / powers.sum(axis=1, keepdims=True))
@@ -65,26 +67,26 @@ def _overconfident(subject: Subject, plan: Plan) -> Distortion:
 _BUILT_IN = {"constant": _constant, "overconfident": _overconfident}
 
 
-def _verdict_on(bench: Bench, control: Control, check: Check) -> Verdict:
-    plan, subject = Plan(bench, check), bench.subject(control.model, check)
+def _verdict_on(session: ContractSession, control: Control, check: Check) -> Verdict:
+    plan, predictor = Plan(session, check), session.predictor(control.model, check)
     if control.built_in:
-        subject = _Distorted(subject, _BUILT_IN[control.built_in](subject, plan))
-    return run_check(Experiment(plan, subject), tested=False)
+        predictor = _Distorted(predictor, _BUILT_IN[control.built_in](predictor, plan))
+    return run_check(Scorer(plan, predictor), tested=False)
 
 
-def run_control(bench: Bench, control: Control) -> Verdict:
+def run_control(session: ContractSession, control: Control) -> Verdict:
     try:
-        return _refused(bench, control) if control.error else _caught(bench, control)
+        return _refused(session, control) if control.error else _caught(session, control)
     finally:
-        bench.release(control.model)
+        session.release(control.model)
 
 
-def _caught(bench: Bench, control: Control) -> Verdict:
+def _caught(session: ContractSession, control: Control) -> Verdict:
     missed, verdicts = [], []
     for name, checks in control.fails.items():
         for check in checks:  # the items of an `each`: one is enough to turn the build red
             with about(f"the check {check.name} could not be measured, which is no catch"):
-                verdict = _verdict_on(bench, control, check)
+                verdict = _verdict_on(session, control, check)
             if verdict.caught:
                 break
         else:
@@ -93,19 +95,19 @@ def _caught(bench: Bench, control: Control) -> Verdict:
     return Verdict(id=control.name, status="fail" if missed else "pass", reasons=missed, control_checks=verdicts)
 
 
-def _refused(bench: Bench, control: Control) -> Verdict:
+def _refused(session: ContractSession, control: Control) -> Verdict:
     """The error must be the control's own, so the contract's model has to get through the same check."""
     words = (control.error or "").casefold()
-    for check in bench.contract.checks:
-        plan = Plan(bench, check)
+    for check in session.contract.checks:
+        plan = Plan(session, check)
         try:
-            _verdict_on(bench, control, check)
+            _verdict_on(session, control, check)
         except InvarianceError as error:
             if words not in f"{error} {error.__cause__ or ''}".casefold():
                 reason = f"The model was refused, but the error does not say {quoted(control.error)}:\n{error}"
                 return Verdict(id=control.name, status="fail", reasons=[reason])
             with about("the contract's own model is refused too, so this control shows nothing"):
-                run_check(Experiment(plan, bench.subject(bench.tested, check)), tested=False)
+                run_check(Scorer(plan, session.predictor(session.tested, check)), tested=False)
             return Verdict(id=control.name, status="pass", notes=[f"Refused: {error.message.splitlines()[0]}"])
     reason = f"The model should have been refused with {quoted(control.error)}, and every check could be measured."
     return Verdict(id=control.name, status="fail", reasons=[reason])

@@ -8,7 +8,7 @@ from pytest_invariance.contract.contract import Check
 from pytest_invariance.engine.explain.examples import drawn_values, input_changes
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.run import stated_fields
-from pytest_invariance.engine.session import Bench
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, located
 from pytest_invariance.results.shown import ShownOutput
 from pytest_invariance.results.verdict import Example, Verdict
@@ -17,14 +17,14 @@ _FEWEST_TRIED = 32
 _NO_OUTPUT = ShownOutput(text="")
 
 
-def preview(bench: Bench, check: Check, count: int) -> Verdict:
+def preview(session: ContractSession, check: Check, count: int) -> Verdict:
     """A verdict that holds only examples: rows from all over the data, with the draws that the check would use."""
-    with bench.open(), located(check.place), guarded("the preview"):
+    with session.open(), located(check.place), guarded("the preview"):
         if not check.chain.edits_rows or check.chain.only_searched:
             raise InvarianceError(
                 f"{check.name} has no transform that edits rows by itself, so there is nothing to show."
             )
-        plan, examples = Plan(bench, check), list[Example]()
+        plan, examples = Plan(session, check), list[Example]()
         rows, read, changed = np.random.default_rng(0).permutation(plan.rows), 0, 0
         while read < len(rows) and len(examples) < count:
             batch = next(plan.batches(rows[read : read + max(read, count, _FEWEST_TRIED)]))

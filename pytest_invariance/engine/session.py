@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_invariance._support.import_scope import Scope, project_sources
+from pytest_invariance._support.import_scope import ImportScope, project_sources
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import redacting
 from pytest_invariance._support.seeding import globals_restored, key_of, seed_globals
@@ -26,7 +26,7 @@ from pytest_invariance.models.base import Model
 from pytest_invariance.models.class_order import positions
 from pytest_invariance.models.formats.objects import adopt, device_of
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
-from pytest_invariance.models.predictor import Subject
+from pytest_invariance.models.predictor import LocalPredictor
 from pytest_invariance.models.probe import answers_alike, probe, witness
 from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
@@ -38,7 +38,7 @@ from pytest_invariance.schema.yaml import place_of
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunOptions:
     """What a run's options say, as opposed to its contracts."""
 
     root: Path | None = None
@@ -76,24 +76,24 @@ def kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registry
 T = TypeVar("T")
 
 
-class Bench:
-    def __init__(self, contract: Contract, registry: Registry, settings: Settings) -> None:
-        self.contract, self.registry, self.settings = contract, registry, settings
-        self.seed = contract.seed if settings.seed is None else settings.seed
+class ContractSession:
+    def __init__(self, contract: Contract, registry: Registry, options: RunOptions) -> None:
+        self.contract, self.registry, self.options = contract, registry, options
+        self.seed = contract.seed if options.seed is None else options.seed
         self.tested = contract.model
         """The model that checks judge: the contract's, or the same with the run's own checkpoint."""
-        if settings.checkpoint and contract.model.checkpoint:
-            self.tested = contract.model.model_copy(update={"checkpoint": File(str(settings.checkpoint))})
+        if options.checkpoint and contract.model.checkpoint:
+            self.tested = contract.model.model_copy(update={"checkpoint": File(str(options.checkpoint))})
         self.records: dict[str, CheckRecord] = {}
         """What checks recorded, until whoever runs them stores it."""
         written_in = [f.place.file.parent for f in [*contract.model.functions(), contract.data.load] if f and f.place]
-        self._scope = Scope([contract.path.parent, *filter(None, [settings.root]), *written_in])
+        self._scope = ImportScope([contract.path.parent, *filter(None, [options.root]), *written_in])
         self._made: dict[Hashable, Any] = {}
 
     @contextmanager
     def open(self) -> Iterator[None]:
         """Everything that may run the user's code happens inside this."""
-        with self._scope.active(), no_silent_exit(), redacting(self.settings.redact):
+        with self._scope.active(), no_silent_exit(), redacting(self.options.redact):
             yield
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -127,7 +127,7 @@ class Bench:
             data = self.data
             if spec.checkpoint and self.tested.checkpoint and spec != self.tested:
                 refuse_shared_weights([self.tested.checkpoint.path, spec.checkpoint.path])
-            placed = spec.model_copy(update={"device": self.settings.device}) if self.settings.device else spec
+            placed = spec.model_copy(update={"device": self.options.device}) if self.options.device else spec
             with self._others_unharmed(spec), guarded(f"loading {spec.name}"), _seeded(self.contract.seed, spec.load):
                 return first_to_accept(self.registry.model_formats, placed).load(placed, data)
 
@@ -136,15 +136,17 @@ class Bench:
     @contextmanager
     def _others_unharmed(self, spec: ModelSpec) -> Iterator[None]:
         """Code that loads every checkpoint into one shared module would have a model compared with itself."""
-        subjects = [made for made in self._made.values() if isinstance(made, Subject)]
-        rows = self._covered() if subjects else np.arange(0)
-        before = [witness(subject, rows) for subject in subjects]
+        predictors = [made for made in self._made.values() if isinstance(made, LocalPredictor)]
+        rows = self._covered() if predictors else np.arange(0)
+        before = [witness(predictor, rows) for predictor in predictors]
         yield
-        for subject, outputs in zip(subjects, before, strict=True):
-            if not answers_alike(subject, outputs, witness(subject, rows)):
-                self._made = {key: made for key, made in self._made.items() if not isinstance(made, Subject | Model)}
+        for predictor, outputs in zip(predictors, before, strict=True):
+            if not answers_alike(predictor, outputs, witness(predictor, rows)):
+                self._made = {
+                    key: made for key, made in self._made.items() if not isinstance(made, LocalPredictor | Model)
+                }
                 raise InvarianceError(
-                    f"loading {spec.name} changed the answers of {subject.name}, so the two share their weights. "
+                    f"loading {spec.name} changed the answers of {predictor.name}, so the two share their weights. "
                     "Have `factory` or `load` build a new model on each call, not reuse a global or cached one."
                 )
 
@@ -163,22 +165,22 @@ class Bench:
         if spec not in (self.tested, self.contract.baseline):
             self._made = {k: v for k, v in self._made.items() if not (isinstance(k, tuple) and repr(spec) in k)}
 
-    def subject(self, spec: ModelSpec, check: Check, like: OutputKind | None = None) -> Subject:
+    def predictor(self, spec: ModelSpec, check: Check, like: OutputKind | None = None) -> LocalPredictor:
         """The output of a model that a check reads. With `like`, its classes are put in that kind's order."""
         head, labels = head_of(spec, check), self.labels(check)
 
-        def make() -> Subject:
+        def make() -> LocalPredictor:
             model, name = self.model(spec), self._name(spec)
             with about(name):
                 kind = kind_for(head, model, labels, self.registry)
-            subject = Subject(model, kind, head.select, self.data, name)
-            subject.rounding = probe(subject, self._covered())
+            predictor = LocalPredictor(model, kind, head.select, self.data, name)
+            predictor.rounding = probe(predictor, self._covered())
             if like:
                 with about(name):
                     kind.align(like)
-            return subject
+            return predictor
 
-        return self.once(("subject", repr(spec), repr(head), labels and labels.name, like), make)
+        return self.once(("predictor", repr(spec), repr(head), labels and labels.name, like), make)
 
     def _role(self, spec: ModelSpec) -> str:
         if spec == self.tested:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.outputs.base import Comparison, OutputKind, Standard
+from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
 from pytest_invariance.schema.step import Step
 from pytest_invariance.transforms.chain import Chain, Edit
 
@@ -31,8 +31,8 @@ class Expectation(Step):
         """The right answers for the transformed rows."""
         return kind.as_labels(self.expected(kind, kind.as_outputs(labels), edit))
 
-    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
-        return compared(kind, observed, self.expected(kind, clean, edit), standard)
+    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, tolerance: Tolerance) -> Comparison:
+        return compared(kind, observed, self.expected(kind, clean, edit), tolerance)
 
 
 class Same(Expectation):
@@ -49,7 +49,7 @@ def compared(
     kind: OutputKind,
     observed: Array,
     expected: Array,
-    standard: Standard,
+    tolerance: Tolerance,
     *,
     change: Array | None = None,
     flipped: Array | None = None,
@@ -57,23 +57,23 @@ def compared(
     """`change` and `flipped` replace the kind's own, for an expectation that knows better."""
     if change is None:
         change = np.where(kind.comparable(observed, expected), kind.change(observed, expected), np.nan)
-    change = np.where(change <= standard.rounding, 0.0, change)
+    change = np.where(change <= tolerance.rounding, 0.0, change)
     unjudged = np.where(np.isnan(change), np.nan, 0.0)
     if flipped is None and "decision" in kind.traits:
         flipped = kind.flipped(observed, expected)
-    if standard.relative:
-        change = relative_to(change, kind.scale(expected), standard)
+    if tolerance.relative:
+        change = relative_to(change, kind.scale(expected), tolerance)
     return Comparison(
         change=change,
-        violated=exceeds(change, standard.tolerance or 0) + unjudged,
+        violated=exceeds(change, tolerance.allowed or 0) + unjudged,
         expected=expected,
         flipped=None if flipped is None else (flipped & (change > 0)) + unjudged,
     )
 
 
-def relative_to(amount: Array, size: Array, standard: Standard) -> Array:
+def relative_to(amount: Array, size: Array, tolerance: Tolerance) -> Array:
     """An expected output of 0 has no size, so the model's rounding stands in for it."""
-    return np.asarray(amount / np.maximum(size, np.maximum(standard.rounding, 1e-12)))
+    return np.asarray(amount / np.maximum(size, np.maximum(tolerance.rounding, 1e-12)))
 
 
 def exceeds(amount: Array, limit: float) -> Array:

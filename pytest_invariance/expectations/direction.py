@@ -9,7 +9,7 @@ from pydantic import Field
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.errors import ContractError
 from pytest_invariance.expectations.base import Expectation, exceeds, relative_to
-from pytest_invariance.outputs.base import Comparison, OutputKind, Standard
+from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
 from pytest_invariance.outputs.classes import class_index
 from pytest_invariance.schema.fields import Name, NumberOrPercent
 from pytest_invariance.transforms.chain import Chain, Edit
@@ -30,15 +30,15 @@ class Direction(Expectation):
         if kind and "probabilities" in kind.traits and (self.by or 0) > 1:
             raise ContractError(f"a probability cannot move by {self.by}. Did you mean {self.by}%?")
 
-    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
+    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, tolerance: Tolerance) -> Comparison:
         if self.focus is not None and not kind.classes:
             raise ContractError(f"`output: {kind.name}` has no class {self.focus}. Write {{{self.name}: {{by: ...}}}}.")
-        focus = standard.focus if self.focus is None else class_index(kind.classes, self.focus)
-        start, rounding = kind.level(clean, focus), standard.rounding
+        focus = tolerance.focus if self.focus is None else class_index(kind.classes, self.focus)
+        start, rounding = kind.level(clean, focus), tolerance.rounding
         effect = self.sign * (kind.level(observed, focus) - start)
         effect = np.where(np.abs(effect) <= rounding, 0.0, effect)
-        if standard.relative:
-            effect, rounding = (relative_to(amount, np.abs(start), standard) for amount in (effect, rounding))
+        if tolerance.relative:
+            effect, rounding = (relative_to(amount, np.abs(start), tolerance) for amount in (effect, rounding))
         enough = (effect > 0) & (effect >= (self.by or 0) - rounding)
         room = np.full(len(start), np.inf)
         if "probabilities" in kind.traits:
@@ -48,7 +48,7 @@ class Direction(Expectation):
             change=(self.by or 0) - effect,
             violated=np.where(had_room, ~enough, np.nan),
             effect=effect,
-            wrong_way=exceeds(-effect, standard.tolerance or 0).astype(float),
+            wrong_way=exceeds(-effect, tolerance.allowed or 0).astype(float),
             focus=focus,
         )
 

@@ -11,7 +11,7 @@ from pytest_invariance._support.wording import named_rows
 from pytest_invariance.data.columns import per_row
 from pytest_invariance.errors import ContractError, InvarianceError
 from pytest_invariance.expectations.base import Expectation, compared
-from pytest_invariance.outputs.base import Comparison, OutputKind, Standard
+from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
 from pytest_invariance.outputs.classes import OneClass, class_index
 from pytest_invariance.schema.fields import Name, Number
 from pytest_invariance.transforms.base import Adds, Multiplies
@@ -86,10 +86,10 @@ class Relabel(Expectation):
         assert isinstance(kind, OneClass)
         return kind.renamed(clean, self._targets(kind))
 
-    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
+    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, tolerance: Tolerance) -> Comparison:
         # The decision is renamed, not made anew: with a threshold the two differ.
         flipped = None if kind.multilabel else kind.decide(observed) != self._targets(kind)[kind.decide(clean)]
-        return compared(kind, observed, self.expected(kind, clean, edit), standard, flipped=flipped)
+        return compared(kind, observed, self.expected(kind, clean, edit), tolerance, flipped=flipped)
 
 
 class Becomes(Expectation):
@@ -135,6 +135,6 @@ class Follows(Expectation):
     def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
         return kind.follow(clean, clean, self._motions(edit)).expected
 
-    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, standard: Standard) -> Comparison:
+    def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, tolerance: Tolerance) -> Comparison:
         expected, change, flipped = kind.follow(clean, observed, self._motions(edit))
-        return compared(kind, observed, expected, standard, change=change, flipped=flipped)
+        return compared(kind, observed, expected, tolerance, change=change, flipped=flipped)

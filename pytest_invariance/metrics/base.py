@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.outputs.base import Comparison, OutputKind
 from pytest_invariance.results.verdict import ReliabilityBin
-from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student, unit_means
+from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student_t, unit_means
 from pytest_invariance.stats.sample import Sample
 
 
@@ -156,13 +156,13 @@ class Mean(Metric):
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         if self.bounded:
             return clopper_pearson(self.reduce(sample.scores) * sample.unit_count, sample.unit_count, alpha)
-        return student(unit_means(sample.scores, sample.units), alpha)
+        return student_t(unit_means(sample.scores, sample.units), alpha)
 
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         if self.better == "zero":
             return super().difference_bounds(sample, reference, alpha)
         differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
-        return (paired if self.bounded else student)(unit_means(differences, sample.units), alpha)
+        return (paired if self.bounded else student_t)(unit_means(differences, sample.units), alpha)
 
 
 class Rate(Mean):

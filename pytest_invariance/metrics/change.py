@@ -86,7 +86,7 @@ class MeanEffect(Mean):
         return np.asarray(seen.comparison.effect)
 
 
-class Rows(Metric):
+class RowCount(Metric):
     """How many rows were counted."""
 
     name = "rows"

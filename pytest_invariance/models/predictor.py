@@ -62,7 +62,7 @@ def _out_of_memory(error: BaseException | None) -> bool:
     return False
 
 
-class Subject:
+class LocalPredictor:
     def __init__(self, model: Model, kind: OutputKind, select: str | int | None, data: Dataset, name: str) -> None:
         self.model, self.kind, self.select, self.data, self.name = model, kind, select, data, name
         self.rounding = Rounding()
@@ -196,24 +196,24 @@ class Subject:
 
 
 class _ReadingTester:
-    """Runs a copy of a subject, since an output kind remembers the classes that it has seen."""
+    """Runs a copy of a predictor, since an output kind remembers the classes that it has seen."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject.around(subject.model, subject.name)
-        self._subject.kind = copy.deepcopy(subject.kind)
-        self._subject.on_batch = None
+    def __init__(self, predictor: LocalPredictor) -> None:
+        self._predictor = predictor.around(predictor.model, predictor.name)
+        self._predictor.kind = copy.deepcopy(predictor.kind)
+        self._predictor.on_batch = None
 
     def outputs(self, batch: Batch) -> Array:
-        return self._subject.run(batch)
+        return self._predictor.run(batch)
 
     def unequal(self, first: Array, second: Array) -> Array:
-        kind = self._subject.kind
-        return np.asarray(kind.distance(first, second) > self._subject.rounding.of(kind.scale(second)))
+        kind = self._predictor.kind
+        return np.asarray(kind.distance(first, second) > self._predictor.rounding.of(kind.scale(second)))
 
     def told_apart(self, first: Batch, second: Batch) -> Array:
         """Not where the model's tokenizer makes the two equal."""
-        with about(self._subject.name):
-            ours, theirs = map(self._subject.model.keys, (first, second))
+        with about(self._predictor.name):
+            ours, theirs = map(self._predictor.model.keys, (first, second))
         if ours is None or theirs is None:
             return first.differs_from(second)
         return np.array([a != b for a, b in zip(ours, theirs, strict=True)], bool)
@@ -223,4 +223,4 @@ class _ReadingTester:
 
     @cached_property
     def _categories(self) -> Collection[str]:
-        return self._subject.model.categories()
+        return self._predictor.model.categories()

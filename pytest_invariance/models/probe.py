@@ -6,7 +6,7 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import joined
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.models.predictor import ROUNDING_FLOOR, Rounding, Subject
+from pytest_invariance.models.predictor import ROUNDING_FLOOR, LocalPredictor, Rounding
 from pytest_invariance.models.readings import UnsettledReading
 from pytest_invariance.outputs.raw import epsilon_of
 
@@ -17,28 +17,30 @@ _HEADROOM = 4  # a few rows do not show the largest rounding of many
 _HALF_PRECISION_STEPS = 50
 
 
-def probe(subject: Subject, rows: Array) -> Rounding:
+def probe(predictor: LocalPredictor, rows: Array) -> Rounding:
     """`rows` are those that the contract's checks cover: the model need not cope with any other."""
     try:
-        subject.settle_readings(rows)
+        predictor.settle_readings(rows)
     except UnsettledReading:
-        _measure_rounding(subject, rows)  # a model that is random differs on any two readings
+        _measure_rounding(predictor, rows)  # a model that is random differs on any two readings
         raise
-    return _measure_rounding(subject, rows)
+    return _measure_rounding(predictor, rows)
 
 
-def _measure_rounding(subject: Subject, rows: Array) -> Rounding:
-    kind, model = subject.kind, subject.model
-    batch = _spread(subject, rows, min(PROBED_ROWS, max(2 * subject.batch_rows, 8)))
+def _measure_rounding(predictor: LocalPredictor, rows: Array) -> Rounding:
+    kind, model = predictor.kind, predictor.model
+    batch = _spread(predictor, rows, min(PROBED_ROWS, max(2 * predictor.batch_rows, 8)))
     if "share" in kind.traits and (model.spec.rounding or 0) >= 1:
         raise InvarianceError(f"a change in {kind.name} is at most 1, so model.rounding would hide them all. Lower it.")
-    first, epsilon = _first_pass(subject, batch)
-    subject.chunk_rows = min(subject.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS))
+    first, epsilon = _first_pass(predictor, batch)
+    predictor.chunk_rows = min(
+        predictor.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS)
+    )
     typical = float(np.median(kind.scale(first)))
     probed = typical or float(kind.scale(first).max())
     scales = np.maximum(kind.scale(first), max(probed, 1e-300))
-    again = kind.change(subject.run(batch, salt=1), first)
-    if subject.is_random:
+    again = kind.change(predictor.run(batch, salt=1), first)
+    if predictor.is_random:
         return Rounding(model.spec.rounding, 0, typical, probed, epsilon, noise=float(again.mean()))
 
     explainable = 0 if kind.discrete else max(kind.explainable, _HALF_PRECISION_STEPS * epsilon)
@@ -47,14 +49,14 @@ def _measure_rounding(subject: Subject, rows: Array) -> Rounding:
     declared = model.spec.rounding
     if np.any(again > (repeatable * scales if declared is None else declared)):
         raise InvarianceError(
-            f"{subject.name}: it answered the same batch differently twice ({_worst(again, batch)}).\n"
+            f"{predictor.name}: it answered the same batch differently twice ({_worst(again, batch)}).\n"
             "Is dropout left on? `torch.nn.functional.dropout` needs `training=self.training`, and a `predict` "
             "function must call `.eval()` itself. For a model that is random on purpose, set model.samples."
         )
-    apart = kind.change(_in_other_batches(subject, batch), first)
+    apart = kind.change(_in_other_batches(predictor, batch), first)
     if np.any(apart > (max(explainable, ROUNDING_FLOOR) * scales if declared is None else declared)):
         raise InvarianceError(
-            f"{subject.name}: a row's output depends on the other rows in its batch ({_worst(apart, batch)}).\n"
+            f"{predictor.name}: a row's output depends on the other rows in its batch ({_worst(apart, batch)}).\n"
             "Look for batch norm in training mode, statistics or categories taken from the batch, padding with no "
             "mask, or outputs in another order. A dynamically quantised model takes its scales from the batch: set "
             "`batch_size: 1` to test it as it answers one row. If it is only rounding, set model.rounding above that "
@@ -64,35 +66,35 @@ def _measure_rounding(subject: Subject, rows: Array) -> Rounding:
     return Rounding(declared, min(_HEADROOM * measured, explainable), typical, probed, epsilon)
 
 
-def _spread(subject: Subject, rows: Array, count: int) -> Batch:
+def _spread(predictor: LocalPredictor, rows: Array, count: int) -> Batch:
     chosen = np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)
-    return subject.as_read(subject.data.batch(rows[chosen], subject.model.device))
+    return predictor.as_read(predictor.data.batch(rows[chosen], predictor.model.device))
 
 
-def witness(subject: Subject, rows: Array) -> Array:
+def witness(predictor: LocalPredictor, rows: Array) -> Array:
     """Its answers on a few rows, now, by which to tell whether it is still the same model."""
-    return subject.run(_spread(subject, rows, _WITNESSES))
+    return predictor.run(_spread(predictor, rows, _WITNESSES))
 
 
-def answers_alike(subject: Subject, first: Array, second: Array) -> bool:
-    rounding = subject.rounding.of(subject.kind.scale(first)) + 10 * (subject.rounding.noise or 0)
-    return bool(np.all(subject.kind.change(second, first) <= rounding))
+def answers_alike(predictor: LocalPredictor, first: Array, second: Array) -> bool:
+    rounding = predictor.rounding.of(predictor.kind.scale(first)) + 10 * (predictor.rounding.noise or 0)
+    return bool(np.all(predictor.kind.change(second, first) <= rounding))
 
 
-def _first_pass(subject: Subject, batch: Batch) -> tuple[Array, float]:
+def _first_pass(predictor: LocalPredictor, batch: Batch) -> tuple[Array, float]:
     """The outputs, and the precision that the model works in."""
     raws: list[tuple[object, int]] = []
-    first = subject.run(batch, keep_raw=raws)
-    with about(subject.name):
-        subject.kind.inspect(raws)
-    return first, max(subject.model.epsilon, epsilon_of(raws[0][0]))
+    first = predictor.run(batch, keep_raw=raws)
+    with about(predictor.name):
+        predictor.kind.inspect(raws)
+    return first, max(predictor.model.epsilon, epsilon_of(raws[0][0]))
 
 
-def _in_other_batches(subject: Subject, batch: Batch) -> Array:
+def _in_other_batches(predictor: LocalPredictor, batch: Batch) -> Array:
     """Two rows alone, then the rest backwards in two unequal parts."""
     order = np.arange(len(batch))[::-1]
     parts = [part for part in np.split(order, sorted({1, 2, max(2, len(batch) // 3)})) if len(part)]
-    return joined([subject.run(batch.take(part)) for part in parts])[order]
+    return joined([predictor.run(batch.take(part)) for part in parts])[order]
 
 
 def _worst(changes: Array, batch: Batch) -> str:

@@ -21,7 +21,7 @@ from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, QuestionMarksMissing, Reading
 from pytest_invariance.errors import InvarianceError
 
-Choice = Mapping[str, Reading]
+ColumnReadings = Mapping[str, Reading]
 
 _TRIED_ROWS = 32
 _MADE_UP_WORDS = ("zqxjvkw", "0Qzx-vjwk-yqxz")  # unlike in length and in sort order, which a model may go by
@@ -48,9 +48,9 @@ class Tester(Protocol):
     def lists_category(self, value: str) -> bool: ...
 
 
-def whole_file_choices(possible: Mapping[str, Sequence[Reading]]) -> list[Choice]:
+def whole_file_choices(possible: Mapping[str, Sequence[Reading]]) -> list[ColumnReadings]:
     """The first of each column's readings, and then each other way to read all the columns alike."""
-    choices: list[Choice] = [{column: readings[0] for column, readings in possible.items()}]
+    choices: list[ColumnReadings] = [{column: readings[0] for column, readings in possible.items()}]
     for name in _WORDING:
         # A reading that is not listed equals another, or has been ruled out.
         choice = {
@@ -75,7 +75,7 @@ class ReadingFinder:
         self._possible = {column: list(readings) for column, readings in data.readings.items()}
 
     @property
-    def choice(self) -> Choice:
+    def choice(self) -> ColumnReadings:
         return {column: readings[0] for column, readings in self._possible.items()}
 
     @property

@@ -15,12 +15,13 @@ from pytest_invariance.results.shown import ShownOutput
 
 
 @dataclass(frozen=True)
-class Standard:
+class Tolerance:
     """How strictly a check compares."""
 
     rounding: Array
-    """For each row, the largest change that is no change."""
-    tolerance: float | None = None
+    """For each row, the numerical tolerance: smaller differences count as zero."""
+    allowed: float | None = None
+    """The check's `tolerance`: a larger change is a violation."""
     relative: bool = False
     focus: int | None = None
     """The index of the check's `class`."""

@@ -1,4 +1,4 @@
-"""A contract file, and one pytest item for each of its claims."""
+"""A contract file, and one pytest item for each of its items."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ import pytest
 
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import listed, unknown
-from pytest_invariance.contract.contract import Claim, Contract
+from pytest_invariance.contract.contract import Contract, Item
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.errors import ContractError, InvarianceError, Place, shown_path
+from pytest_invariance.errors import ContractError, InvarianceError, SourceLine, shown_path
 from pytest_invariance.plugin.options import option, path_option, seed_option
 from pytest_invariance.plugin.progress import Progress
 from pytest_invariance.plugin.redaction import Redaction
@@ -30,16 +30,16 @@ from pytest_invariance.results.verdict import Verdict
 from pytest_invariance.schema.fields import File
 
 if TYPE_CHECKING:
-    from pytest_invariance.engine.session import Bench
+    from pytest_invariance.engine.session import ContractSession
 
-_WORKSHOP = pytest.StashKey["Workshop"]()
+_SESSIONS = pytest.StashKey["SessionCache"]()
 
 
 class ContractFile(pytest.File):
     def collect(self) -> Iterable[pytest.Item]:
-        if _WORKSHOP not in self.config.stash:
-            self.config.stash[_WORKSHOP] = Workshop(self.session)
-            self.config.pluginmanager.register(self.config.stash[_WORKSHOP], "invariance-workshop")
+        if _SESSIONS not in self.config.stash:
+            self.config.stash[_SESSIONS] = SessionCache(self.session)
+            self.config.pluginmanager.register(self.config.stash[_SESSIONS], "invariance-sessions")
             if option(self.config, "redact"):
                 self.config.pluginmanager.register(Redaction(self.config), "invariance-redaction")
         try:
@@ -47,33 +47,33 @@ class ContractFile(pytest.File):
             with guarded("pytest_invariance_register"):
                 self.ihook.pytest_invariance_register(registry=self.registry)
             self.contract = read_contract(self.path, self.registry)
-            return [self._item(claim) for claim in self.contract.claims]
+            return [self._item(contract_item) for contract_item in self.contract.items]
         except InvarianceError as error:
-            error.place = error.place or Place(self.path, 1)
+            error.place = error.place or SourceLine(self.path, 1)
             raise self.CollectError(as_text(paragraph(str(error)))) from None
 
-    def _item(self, claim: Claim) -> ClaimItem:
+    def _item(self, contract_item: Item) -> ContractTest:
         def judge() -> None:
             """Gives pytest a function to hang fixtures on. `runtest` does the work."""
 
-        item = ClaimItem.from_parent(self, name=claim.name, callobj=judge, claim=claim)
-        for marker in ["contract", *claim.markers]:
+        item = ContractTest.from_parent(self, name=contract_item.name, callobj=judge, contract_item=contract_item)
+        for marker in ["contract", *contract_item.markers]:
             try:
                 item.add_marker(marker)
             except (pytest.fail.Exception, AttributeError):
                 known = [line.partition(":")[0].partition("(")[0] for line in self.config.getini("markers")]
                 raise ContractError(
-                    f"{unknown('mark', marker, known)}\nRegister it under `markers`.", claim.place
+                    f"{unknown('mark', marker, known)}\nRegister it under `markers`.", contract_item.place
                 ) from None
         return item
 
 
-class ClaimItem(pytest.Function):
+class ContractTest(pytest.Function):
     """A function, since a plain item would run no autouse fixtures."""
 
-    def __init__(self, *, claim: Claim, **keys: Any) -> None:
+    def __init__(self, *, contract_item: Item, **keys: Any) -> None:
         super().__init__(**keys)
-        self.claim = claim
+        self.contract_item = contract_item
         self.attachments: dict[str, str] = {}
         """JSON text for the test report, which is how results cross pytest-xdist."""
 
@@ -83,21 +83,21 @@ class ClaimItem(pytest.Function):
         return self.parent
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        place = self.claim.place
+        place = self.contract_item.place
         return self.path, place.line - 1 if place and place.file == self.path else 0, self.name
 
     def runtest(self) -> None:
         from pytest_invariance.engine.run import run, stated_fields
 
-        workshop = self.config.stash[_WORKSHOP]
+        sessions = self.config.stash[_SESSIONS]
         try:
-            bench = workshop.bench_for(self)
+            session = sessions.session_for(self)
         except InvarianceError as error:
-            verdict = Verdict(**stated_fields(self.claim), status="error", error=str(error))
+            verdict = Verdict(**stated_fields(self.contract_item), status="error", error=str(error))
         else:
-            with workshop.progress.of(self.name):
-                verdict = run(bench, self.claim, debug=self.config.getoption("fulltrace", False))
-            self._attach_records(bench)
+            with sessions.progress.of(self.name):
+                verdict = run(session, self.contract_item, debug=self.config.getoption("fulltrace", False))
+            self._attach_records(session)
         if verdict.status == "known_failure" and self.config.getoption("runxfail", False):
             verdict = verdict.model_copy(update={"status": "fail"})
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
@@ -107,12 +107,12 @@ class ClaimItem(pytest.Function):
         if self.verdict.status == "known_failure":
             pytest.xfail(self.verdict.known_failure or "")
 
-    def _attach_records(self, bench: Bench) -> None:
-        if bench.records and isinstance(file := bench.contract.baseline, File):
-            checks = {key: record.model_dump() for key, record in bench.records.items()}
+    def _attach_records(self, session: ContractSession) -> None:
+        if session.records and isinstance(file := session.contract.baseline, File):
+            checks = {key: record.model_dump() for key, record in session.records.items()}
             path = os.path.relpath(file.path, self.path.parent)
             self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
-            bench.records.clear()
+            session.records.clear()
 
     def _rerun(self) -> str:
         options = {name: self.config.getoption(f"invariance_{name}") for name in ("checkpoint", "seed", "device")}
@@ -120,12 +120,12 @@ class ClaimItem(pytest.Function):
         return shlex.join(["pytest", f"{shown_path(self.path)}::{self.name}", *given])
 
 
-class Workshop:
-    """Keeps a contract's bench from its first item to its last, so that its model is loaded once."""
+class SessionCache:
+    """Keeps a contract's session from its first item to its last, so that its model is loaded once."""
 
     def __init__(self, session: pytest.Session) -> None:
         self.session, self.config = session, session.config
-        self._benches: dict[Path, Bench] = {}
+        self._open: dict[Path, ContractSession] = {}
         self._positions: dict[str, int] = {}
         self._last: dict[Path, int] = {}
         self._checkpoints: set[str] = set()
@@ -134,20 +134,20 @@ class Workshop:
 
     def pytest_collection_finish(self) -> None:
         for position, item in enumerate(self.session.items):
-            if isinstance(item, ClaimItem):
+            if isinstance(item, ContractTest):
                 self._positions[item.nodeid] = self._last[item.path] = position
         if self.config.getoption("invariance_checkpoint"):
-            contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ClaimItem)}
+            contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ContractTest)}
             self._checkpoints = {name for name in map(_checkpoint_of, contracts.values()) if name}
 
     def pytest_sessionfinish(self) -> None:
         """On its way out pytest collects garbage five times, to find tests' leaks. Over torch that takes a second."""
-        if self._benches and all(isinstance(item, ClaimItem) for item in self.session.items):
-            self._benches.clear()
+        if self._open and all(isinstance(item, ContractTest) for item in self.session.items):
+            self._open.clear()
             gc.freeze()
 
-    def bench_for(self, item: ClaimItem) -> Bench:
-        from pytest_invariance.engine.session import Bench, Settings
+    def session_for(self, item: ContractTest) -> ContractSession:
+        from pytest_invariance.engine.session import ContractSession, RunOptions
 
         config, checkpoint = self.config, path_option(self.config, "checkpoint")
         if checkpoint and len(self._checkpoints) != 1:
@@ -155,10 +155,10 @@ class Workshop:
                 "--invariance-checkpoint replaces one checkpoint, and the selected contracts declare "
                 f"{listed(sorted(self._checkpoints)) or 'none'}. Select the contracts of one checkpoint."
             )
-        if item.path not in self._benches:
+        if item.path not in self._open:
             now = self._positions.get(item.nodeid, 0)
-            self._benches = {path: bench for path, bench in self._benches.items() if self._last.get(path, 0) > now}
-            settings = Settings(
+            self._open = {path: session for path, session in self._open.items() if self._last.get(path, 0) > now}
+            options = RunOptions(
                 root=config.rootpath,
                 seed=seed_option(config),
                 full=option(config, "full"),
@@ -169,15 +169,15 @@ class Workshop:
                 memory=_cache_folder(config),
                 progress=self.progress.show if self.progress.visible else None,
             )
-            self._benches[item.path] = Bench(item.file.contract, item.file.registry, settings)
-        return self._benches[item.path]
+            self._open[item.path] = ContractSession(item.file.contract, item.file.registry, options)
+        return self._open[item.path]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not isinstance(item, ClaimItem):
+        if not isinstance(item, ContractTest):
             return report
         if call.when == "call":
             vars(report).update(item.attachments)

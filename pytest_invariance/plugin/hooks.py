@@ -10,7 +10,7 @@ import pytest
 
 from pytest_invariance.plugin import hookspecs
 from pytest_invariance.plugin.options import add_options
-from pytest_invariance.plugin.reporter import Reporter, Roll, clear_after_failed_start, is_contract
+from pytest_invariance.plugin.reporter import CollectedIds, Reporter, clear_after_failed_start, is_contract
 
 if TYPE_CHECKING:
     from pytest_invariance.registry import Registry
@@ -43,15 +43,15 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_configure(config: pytest.Config) -> None:
     for name, meaning in _MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    listener = Roll(config) if hasattr(config, "workerinput") else Reporter(config)
+    listener = CollectedIds(config) if hasattr(config, "workerinput") else Reporter(config)
     config.pluginmanager.register(listener, "invariance-reporter")
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None:
-    from pytest_invariance.plugin.xdist import Dispatcher
+    from pytest_invariance.plugin.xdist import XdistHooks
 
-    config.pluginmanager.register(Dispatcher(specs), "invariance-dispatcher")
+    config.pluginmanager.register(XdistHooks(specs), "invariance-dispatcher")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, 
 import pytest
 
 from pytest_invariance._support.redaction import redacting
-from pytest_invariance._support.usercode import described
+from pytest_invariance._support.usercode import format_user_error
 from pytest_invariance.plugin.reporter import is_contract
 
 
@@ -54,5 +54,5 @@ class Redaction:
             report.sections = []
             if report.failed and call.excinfo and call.when != "call":  # a fixture may have read the data
                 with redacting(True):
-                    report.longrepr = described(call.excinfo.value)
+                    report.longrepr = format_user_error(call.excinfo.value)
         return report

@@ -12,10 +12,10 @@ import pytest
 from pytest_invariance.plugin.options import REPORT_FORMATS, path_option, seed_option
 
 if TYPE_CHECKING:
-    from pytest_invariance.plugin.gathering import Gathering
+    from pytest_invariance.plugin.collector import VerdictCollector
     from pytest_invariance.results.report import Report
 
-_ROLL = "invariance_roll"
+_COLLECTED_IDS = "invariance_roll"
 _STOPPED_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
 
 
@@ -54,7 +54,7 @@ def clear_after_failed_start(config: pytest.Config) -> None:
         clear_destinations(config)
 
 
-class Roll:
+class CollectedIds:
     """Every check of the contracts that were collected, selected or not. An xdist worker keeps one too."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -74,33 +74,33 @@ class Roll:
 
     def pytest_collection_finish(self) -> None:
         if hasattr(self.config, "workeroutput"):
-            self.config.workeroutput[_ROLL] = self.ids
+            self.config.workeroutput[_COLLECTED_IDS] = self.ids
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        """Only the selected ones, in case no worker lives to send its roll."""
+        """Only the selected ones, in case no worker lives to send its collected."""
         self._note(filter(is_contract, ids))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._note(getattr(node, "workeroutput", {}).get(_ROLL, ()))
+        self._note(getattr(node, "workeroutput", {}).get(_COLLECTED_IDS, ()))
 
 
 class Reporter:
     def __init__(self, config: pytest.Config) -> None:
-        self.config, self.roll = config, Roll(config)
-        config.pluginmanager.register(self.roll)
+        self.config, self.collected = config, CollectedIds(config)
+        config.pluginmanager.register(self.collected)
         self.destinations = _destinations(config)
-        self._gathering: Gathering | None = None
+        self._collector: VerdictCollector | None = None
         self._report: Report | None = None
 
     @property
-    def gathering(self) -> Gathering:
-        if self._gathering is None:
-            from pytest_invariance.plugin.gathering import Gathering
+    def collector(self) -> VerdictCollector:
+        if self._collector is None:
+            from pytest_invariance.plugin.collector import VerdictCollector
 
-            self._gathering = Gathering(self.config)
-        return self._gathering
+            self._collector = VerdictCollector(self.config)
+        return self._collector
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -109,19 +109,19 @@ class Reporter:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if is_contract(report.nodeid) and report.failed:
-            self.gathering.add_collection_error(report)
+            self.collector.add_collection_error(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if is_contract(report.nodeid):
-            self.gathering.add(report)
+            self.collector.add(report)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         asked = self.destinations or self.config.option.invariance_checkpoint or self.config.option.invariance_record
-        if self.config.option.collectonly or not (self._gathering or self.roll.ids or asked):
+        if self.config.option.collectonly or not (self._collector or self.collected.ids or asked):
             return
-        report = self.gathering.report(self.roll.ids, interrupted=session.exitstatus in _STOPPED_SHORT)
-        self._report = self.gathering.write(report, self.destinations)
+        report = self.collector.report(self.collected.ids, interrupted=session.exitstatus in _STOPPED_SHORT)
+        self._report = self.collector.write(report, self.destinations)
         if self._report.problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         self.config.hook.pytest_invariance_report(report=self._report, config=self.config)
@@ -130,4 +130,4 @@ class Reporter:
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         yield
         if self._report is not None:
-            self.gathering.show(self._report, terminalreporter)
+            self.collector.show(self._report, terminalreporter)

@@ -27,7 +27,7 @@ def share_threads(config: pytest.Config) -> None:
             sys.modules["torch"].set_num_threads(threads)
 
 
-class Dispatcher:
+class XdistHooks:
     def __init__(self, specs: Sequence[Any]) -> None:
         self.hosts = Counter(map(_host, specs))
 

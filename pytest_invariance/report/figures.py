@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 
 from pytest_invariance._support.wording import plural
-from pytest_invariance.results.verdict import Difference, Result, Verdict, foremost
+from pytest_invariance.results.verdict import Difference, Result, Verdict, first_to_explain
 
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
 
@@ -100,7 +100,7 @@ def _difference_text(result: Result, difference: Difference) -> str:
 def tightest(verdict: Verdict) -> Result | None:
     """The result to show where there is room for one: what broke the check, or else what came nearest to."""
     if broken := [result for result in verdict.results if result.breaks_check]:
-        return foremost(broken)
+        return first_to_explain(broken)
 
     def share_of_room(result: Result) -> float:
         limit = limit_of(result) or 0

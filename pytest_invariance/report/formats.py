@@ -10,9 +10,9 @@ from pathlib import Path
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.html.report import as_html
 from pytest_invariance.report.markdown import as_markdown
-from pytest_invariance.results.base import Record, json_of
+from pytest_invariance.results.base import StoredModel, json_of
 from pytest_invariance.results.report import Report
-from pytest_invariance.results.writing import try_writing, write_whole
+from pytest_invariance.results.writing import try_writing, write_atomically
 
 # What `pytest --invariance-json FILE` names when the report's own path was forgotten.
 _SOURCES = (".yaml", ".yml", ".py")
@@ -37,7 +37,7 @@ def writing(name: str, path: Path) -> Iterator[None]:
         raise InvarianceError(f"the {name} report cannot be written to {shown_path(path)}: {error.strerror}.") from None
 
 
-def as_json(report: Record) -> str:
+def as_json(report: StoredModel) -> str:
     return json_of(report, indent=1) + "\n"
 
 
@@ -47,4 +47,4 @@ RENDERERS: dict[str, Callable[[Report], str]] = {"json": as_json, "html": as_htm
 def write_report(report: Report, format_name: str, path: Path) -> None:
     content = RENDERERS[format_name](report).encode()
     with writing(format_name, path):
-        write_whole(path, content)
+        write_atomically(path, content)

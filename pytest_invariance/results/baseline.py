@@ -9,21 +9,21 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.base import Record
-from pytest_invariance.results.writing import write_whole
+from pytest_invariance.results.base import StoredModel
+from pytest_invariance.results.writing import write_atomically
 
 FORMAT = 1
 RECORD_AGAIN = "Record it from a model that you accept with `pytest --invariance-record`, and commit it."
 
 
-class Packed(Record):
+class Packed(StoredModel):
     """A float32 array: its bytes by significance, deflated, in base 64."""
 
     shape: list[int]
     data: str
 
 
-class CheckRecord(Record):
+class CheckRecord(StoredModel):
     fingerprint: dict[str, str]
     """Hashes of all that the scores depend on, but for the model."""
     checkpoint: str | None = None
@@ -33,7 +33,7 @@ class CheckRecord(Record):
     """By metric: an entry for each row that the check covers and each draw, NaN where it did not count."""
 
 
-class RecordFile(Record):
+class RecordFile(StoredModel):
     format: int
     checks: dict[str, CheckRecord]
     """By `contract file::check`, with the file relative to this one."""
@@ -57,4 +57,4 @@ def read_records(path: Path) -> dict[str, CheckRecord]:
 def write_records(path: Path, new: Mapping[str, CheckRecord]) -> None:
     """Keeps the other checks' records, and replaces the file in one step."""
     content = RecordFile(format=FORMAT, checks={**read_records(path), **new}).model_dump()
-    write_whole(path, json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")
+    write_atomically(path, json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")

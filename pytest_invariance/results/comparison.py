@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pytest_invariance.results.base import Record
+from pytest_invariance.results.base import StoredModel
 
 FORMAT = 1
 
@@ -14,7 +14,7 @@ Direction = Literal["better", "worse", "unclear"]
 ArmVerdict = Literal["control", "earned", "not_earned", "unproven", "too_few_seeds"]
 
 
-class Spread(Record):
+class Spread(StoredModel):
     values: list[float]
     """One for each of the arm's checkpoints, in their order."""
     mean: float
@@ -22,7 +22,7 @@ class Spread(Record):
     """The standard deviation over seeds. One seed has none."""
 
 
-class Contrast(Record):
+class ArmDifference(StoredModel):
     """An arm's mean minus the control's, with a two-sided 95% interval."""
 
     difference: float
@@ -31,12 +31,12 @@ class Contrast(Record):
     direction: Direction = "unclear"
 
 
-class Cell(Record):
+class ArmFigure(StoredModel):
     """One arm's figures for one measure."""
 
     arm: str
     spread: Spread
-    contrast: Contrast | None = None
+    contrast: ArmDifference | None = None
     """None for the control."""
     within_limit: int
     """How many of its checkpoints keep to the check's limit."""
@@ -48,7 +48,7 @@ class Cell(Record):
         return self.within_limit / len(self.spread.values)
 
 
-class Measure(Record):
+class Measure(StoredModel):
     """One metric of one check, on the whole set or on each checkpoint's worst slice."""
 
     check: str
@@ -61,23 +61,23 @@ class Measure(Record):
     """For a metric that can miss on either side. The figures are then distances from this."""
     limit: float | None = None
     percent: bool = False
-    cells: list[Cell]
+    cells: list[ArmFigure]
 
 
-class Finding(Record):
+class Finding(StoredModel):
     question: Question
     answer: Answer
     because: str
 
 
-class Run(Record):
+class Run(StoredModel):
     checkpoint: str
     digest: str
     failed: list[str] = []
     """The checks that would fail the build."""
 
 
-class Arm(Record):
+class Arm(StoredModel):
     name: str
     source: str
     runs: list[Run]
@@ -90,7 +90,7 @@ class Arm(Record):
     verdict: ArmVerdict
 
 
-class Comparison(Record):
+class ArmComparison(StoredModel):
     format: int = FORMAT
     contract: str
     contract_digest: str

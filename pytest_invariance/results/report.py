@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.base import Record
+from pytest_invariance.results.base import StoredModel
 from pytest_invariance.results.verdict import Verdict
 
 FORMAT = 1
@@ -30,7 +30,7 @@ _LIBRARIES = [
 ]
 
 
-class Report(Record):
+class Report(StoredModel):
     format: int = FORMAT
     created: str | None = None
     versions: dict[str, str] = {}

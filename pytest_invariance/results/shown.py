@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_invariance.results.base import Record
+from pytest_invariance.results.base import StoredModel
 
 
-class ShownInput(Record):
+class ShownInput(StoredModel):
     text: str
     image: str | None = None
     """A thumbnail, as a data URI."""
@@ -19,13 +19,13 @@ class ShownInput(Record):
     """A few channels, thinned for a small plot."""
 
 
-class Box(Record):
+class Box(StoredModel):
     xyxy: tuple[float, float, float, float]
     label: str
     matched: bool = True
 
 
-class ShownOutput(Record):
+class ShownOutput(StoredModel):
     text: str
     boxes: list[Box] | None = None
     points: list[tuple[float, float]] | None = None
@@ -33,7 +33,7 @@ class ShownOutput(Record):
     """A translucent picture to lay over the image, as a data URI."""
 
 
-class InputChange(Record):
+class InputChange(StoredModel):
     column: str
     type: str
     before: ShownInput
@@ -41,7 +41,7 @@ class InputChange(Record):
     """None where the check left this input alone."""
 
 
-class ShownRow(Record):
+class ShownRow(StoredModel):
     """One row, before and after an edit. Under redaction it holds no inputs or outputs."""
 
     row: int

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pytest_invariance.results.base import Record
+from pytest_invariance.results.base import StoredModel
 from pytest_invariance.results.shown import ShownOutput, ShownRow
 
 
-class LineageReport(Record):
+class LineageReport(StoredModel):
     facts: dict[str, Any] = {}
     """The record, flattened to dotted keys."""
     differences: list[str] = []
@@ -33,7 +33,7 @@ ResultStatus = Literal["pass", "fail", "excused", "too_few", "undefined"]
 Rule = Literal["max", "min", "max_regression", "max_degradation"]
 
 
-class Difference(Record):
+class Difference(StoredModel):
     """How much worse than its reference a value is, on the same rows and draws."""
 
     worse_by: float
@@ -41,7 +41,7 @@ class Difference(Record):
     upper: float | None = None
 
 
-class Result(Record):
+class Result(StoredModel):
     """One metric on one slice, against every limit that the check sets for it."""
 
     metric: str
@@ -81,7 +81,7 @@ class Result(Record):
         return self.status == "fail" or (self.slice is None and self.status in ("too_few", "undefined"))
 
 
-def foremost(broken: Sequence[Result]) -> Result | None:
+def first_to_explain(broken: Sequence[Result]) -> Result | None:
     """The one to explain: the first metric's, on the whole set or else on its worst slice."""
     own = [result for result in broken if result.metric == broken[0].metric]
     return min(own, key=lambda result: (result.slice is not None, result.room or 0), default=None)
@@ -94,7 +94,7 @@ class Example(ShownRow):
     baseline: ShownOutput | None = None
 
 
-class Move(Record):
+class Move(StoredModel):
     """How many rows went from the expected decision to another."""
 
     source: str
@@ -102,7 +102,7 @@ class Move(Record):
     rows: int
 
 
-class RowShift(Record):
+class RowShift(StoredModel):
     """The rows that differ from the baseline, by one metric."""
 
     metric: str
@@ -112,7 +112,7 @@ class RowShift(Record):
     mended_rows: list[int] = []
 
 
-class WeakSlice(Record):
+class WeakSlice(StoredModel):
     """Chosen on one half of the rows; the figures are the other half's."""
 
     name: str
@@ -123,13 +123,13 @@ class WeakSlice(Record):
     elsewhere: float
 
 
-class ReliabilityBin(Record):
+class ReliabilityBin(StoredModel):
     confidence: float
     accuracy: float
     rows: int
 
 
-class Variant(Record):
+class Variant(StoredModel):
     """One item of an `each`."""
 
     check: str
@@ -137,7 +137,7 @@ class Variant(Record):
     value: Any
 
 
-class Provenance(Record):
+class Provenance(StoredModel):
     """SHA-256 hashes of what was tested."""
 
     contract: str
@@ -149,7 +149,7 @@ class Provenance(Record):
     device: str | None = None
 
 
-class Verdict(Record):
+class Verdict(StoredModel):
     id: str
     status: Status
     place: str | None = None

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     """Replaces the file in one step. A link is followed, and stays a link."""
     if _is_stream(path):
         with path.open("ab") as stream:
@@ -22,7 +22,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def try_writing(path: Path) -> None:
-    """Raises now the OSError that `write_whole` would raise later, and leaves the file as it is."""
+    """Raises now the OSError that `write_atomically` would raise later, and leaves the file as it is."""
     if path.is_dir():
         raise OSError(errno.EISDIR, "it is a folder")
     if path.exists() and not os.access(path, os.W_OK):

@@ -24,7 +24,7 @@ from pydantic import (
 
 from pytest_invariance._support.usercode import Function
 from pytest_invariance._support.wording import quoted, shortened, unknown
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.schema.yaml import place_of, plain, written
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Schema(BaseModel):
         return value
 
 
-def validated(schema: type[S], value: Any, what: str, place: Place | None) -> S:
+def validated(schema: type[S], value: Any, what: str, place: SourceLine | None) -> S:
     """Reads `value`, which the contract calls `what`, or raises an error at the line of the first fault."""
     try:
         return schema.model_validate(value)
@@ -164,10 +164,10 @@ class File:
     """A path, relative to the file that wrote it."""
 
     text: str
-    place: Place | None = None
+    place: SourceLine | None = None
 
     @classmethod
-    def written_as(cls, text: str, place: Place | None) -> File:
+    def written_as(cls, text: str, place: SourceLine | None) -> File:
         """A path that was written on Windows works everywhere."""
         return cls(text.replace("\\", "/"), place)
 

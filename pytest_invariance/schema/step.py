@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from pytest_invariance._support.wording import shortened
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 from pytest_invariance.schema.fields import Schema
 from pytest_invariance.schema.parameters import Param, is_form
-from pytest_invariance.schema.yaml import Keys, written
+from pytest_invariance.schema.yaml import YamlMap, written
 
 
 class Step(Schema):
@@ -23,22 +23,22 @@ class Step(Schema):
     """Whether the main parameter is itself a mapping, whose keys are the user's own words."""
 
     @classmethod
-    def spelled_out(cls, body: Any, place: Place | None) -> Keys:
+    def spelled_out(cls, body: Any, place: SourceLine | None) -> YamlMap:
         """The parameters by name, whichever short form the contract used."""
         if body is None:
-            return Keys()
+            return YamlMap()
         if isinstance(body, dict):
             main = body.get(cls.main)
             named = isinstance(main, dict) and not is_form(main) if cls.literal else not is_form(body)
             if named:
-                return Keys(body)
+                return YamlMap(body)
         if cls.main is None:
             example = f"{{{cls.name}: {{{', '.join(f'{key}: ...' for key in cls.keys_allowed())}}}}}"
             raise ContractError(
                 f"{cls.name} takes no bare value such as {shortened(written(body))}. Write {cls.name} or {example}.",
                 place,
             )
-        return Keys().put(cls.main, body, place)
+        return YamlMap().put(cls.main, body, place)
 
     def parameters_as_written(self) -> dict[str, Any]:
         parameters: dict[str, Any] = _as_written(self)

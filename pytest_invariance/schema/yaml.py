@@ -11,40 +11,40 @@ from typing import Any
 import yaml
 
 from pytest_invariance._support.wording import quoted, shortened
-from pytest_invariance.errors import ContractError, Place
+from pytest_invariance.errors import ContractError, SourceLine
 
 _BARE = re.compile(r"[^\W\d]([\w./-]|:\w)*|\d+(\.\d+)?%")
 
 
-class Text(str):
-    place: Place
+class YamlStr(str):
+    place: SourceLine
 
 
-class Items(list[Any]):
+class YamlList(list[Any]):
     def __init__(self) -> None:
         super().__init__()
-        self.places: dict[Any, Place | None] = {}
+        self.places: dict[Any, SourceLine | None] = {}
 
 
-class Keys(dict[Any, Any]):
+class YamlMap(dict[Any, Any]):
     def __init__(self, *sources: dict[Any, Any], without: Iterable[Any] = ()) -> None:
         """Later sources override earlier ones, and every key keeps its place."""
         super().__init__()
-        self.places: dict[Any, Place | None] = {}
+        self.places: dict[Any, SourceLine | None] = {}
         left_out = set(without)
         for source in sources:
             for key, value in source.items():
                 if key not in left_out:
                     self.put(key, value, place_of(source, key))
 
-    def put(self, key: Any, value: Any, place: Place | None) -> Keys:
+    def put(self, key: Any, value: Any, place: SourceLine | None) -> YamlMap:
         self[key], self.places[key] = value, place
         return self
 
 
-def place_of(value: Any, *path: Any) -> Place | None:
+def place_of(value: Any, *path: Any) -> SourceLine | None:
     """The place of the deepest step of `path` that exists in `value`."""
-    place: Place | None = getattr(value, "place", None)
+    place: SourceLine | None = getattr(value, "place", None)
     for step in path:
         if step not in getattr(value, "places", ()):
             break
@@ -58,7 +58,7 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    return "".join(value) if isinstance(value, Text) else value
+    return "".join(value) if isinstance(value, YamlStr) else value
 
 
 def written(value: Any) -> str:
@@ -100,15 +100,17 @@ def plain_scalar(text: str) -> Any:
     return float(text) if _FRACTION.fullmatch(text) else text
 
 
-def read_yaml(file: Path, asked_at: Place | None = None) -> tuple[Any, bytes]:
+def read_yaml(file: Path, asked_at: SourceLine | None = None) -> tuple[Any, bytes]:
     """The file's value, and the bytes that it was read from."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MOST_BYTES + 1)
     except OSError as error:
-        raise ContractError(f"{file.name} cannot be read: {error.strerror}.", asked_at or Place(file, 1)) from None
+        raise ContractError(f"{file.name} cannot be read: {error.strerror}.", asked_at or SourceLine(file, 1)) from None
     if len(content) > MOST_BYTES:
-        raise ContractError(f"the file is over {MOST_BYTES:,} bytes. Move its rows to a data file.", Place(file, 1))
+        raise ContractError(
+            f"the file is over {MOST_BYTES:,} bytes. Move its rows to a data file.", SourceLine(file, 1)
+        )
     return parse_yaml(content, file), content
 
 
@@ -117,16 +119,16 @@ def parse_yaml(content: bytes, file: Path) -> Any:
         root = _Composer(content, file).get_single_node()
     except yaml.MarkedYAMLError as error:
         if (pasted := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-            place = Place(file, content[:pasted].count(b"\n") + 1)
+            place = SourceLine(file, content[:pasted].count(b"\n") + 1)
             raise ContractError("this is not valid YAML, and has a no-break space. Type a plain one.", place) from None
         raise _syntax_error(error, file) from None
     except (yaml.reader.ReaderError, ValueError, OverflowError) as error:
         line = content[: getattr(error, "position", 0)].count(b"\n") + 1
         cause = getattr(error, "reason", error)
         raise ContractError(
-            f"this is not readable text ({cause}). Save it in the UTF-8 encoding.", Place(file, line)
+            f"this is not readable text ({cause}). Save it in the UTF-8 encoding.", SourceLine(file, line)
         ) from None
-    return None if root is None else _Builder(file).build(root, 0, aliased=False)
+    return None if root is None else _ValueBuilder(file).build(root, 0, aliased=False)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, file: Path) -> ContractError:
@@ -138,10 +140,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, file: Path) -> ContractError:
     if "escape" in str(error.problem):
         advice = "In double quotes a backslash starts an escape. Use single quotes, or / in a path."
     message = f"this is not valid YAML: {shortened(str(error.problem), 200)}{context}.\n{advice}"
-    return ContractError(message, Place(file, mark.line + 1 if mark else 1))
+    return ContractError(message, SourceLine(file, mark.line + 1 if mark else 1))
 
 
-def _too_deep(place: Place) -> ContractError:
+def _too_deep(place: SourceLine) -> ContractError:
     return ContractError(f"nesting is deeper than {MOST_DEPTH} levels, or an alias holds itself. Flatten it.", place)
 
 
@@ -155,7 +157,7 @@ class _Composer(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MOST_DEPTH:
-            raise _too_deep(Place(self.file, self.line + 1))
+            raise _too_deep(SourceLine(self.file, self.line + 1))
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -164,14 +166,14 @@ class _Composer(yaml.BaseLoader):
         return "plain" if kind is not yaml.ScalarNode or implicit[0] else f"{_TAG}str"
 
 
-class _Builder:
+class _ValueBuilder:
     def __init__(self, file: Path) -> None:
         self.file = file
         self.seen: set[int] = set()
         self.aliased_values = self.aliased_characters = 0
 
-    def place(self, node: yaml.Node) -> Place:
-        return Place(self.file, node.start_mark.line + 1)
+    def place(self, node: yaml.Node) -> SourceLine:
+        return SourceLine(self.file, node.start_mark.line + 1)
 
     def build(self, node: yaml.Node, depth: int, *, aliased: bool) -> Any:
         aliased = aliased or id(node) in self.seen
@@ -193,7 +195,7 @@ class _Builder:
             return self._scalar(node)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth, aliased)
-        items = Items()
+        items = YamlList()
         for index, child in enumerate(node.value):
             items.append(self.build(child, depth + 1, aliased=aliased))
             items.places[index] = self.place(child)
@@ -208,12 +210,12 @@ class _Builder:
         if not isinstance(value, str):
             return value
         # "\ud83d\ude00", as JSON writes an emoji, is one character.
-        text = Text(value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+        text = YamlStr(value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
         text.place = self.place(node)
         return text
 
-    def _mapping(self, node: yaml.MappingNode, depth: int, aliased: bool) -> Keys:
-        own, merged = Keys(), []
+    def _mapping(self, node: yaml.MappingNode, depth: int, aliased: bool) -> YamlMap:
+        own, merged = YamlMap(), []
         for key_node, value_node in node.value:
             place = self.place(key_node)
             if not isinstance(key_node, yaml.ScalarNode):
@@ -229,4 +231,4 @@ class _Builder:
                 own.put(key, value, place)
         if not all(isinstance(source, dict) for source in merged):
             raise ContractError("`<<` merges only mappings.", self.place(node))
-        return Keys(*reversed(merged), own) if merged else own
+        return YamlMap(*reversed(merged), own) if merged else own

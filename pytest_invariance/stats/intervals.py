@@ -37,7 +37,7 @@ def unit_means(scores: Array, units: Array) -> Array:
     return np.asarray(mean + np.bincount(codes, scores - mean) * (codes.max() + 1) / len(scores))
 
 
-def student(values: Array, alpha: float) -> Bounds:
+def student_t(values: Array, alpha: float) -> Bounds:
     if len(values) < 2:
         return Bounds()
     half = -special.stdtrit(len(values) - 1, alpha) * values.std(ddof=1) / math.sqrt(len(values))

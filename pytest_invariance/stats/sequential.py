@@ -12,7 +12,7 @@ ERROR = 1e-6
 _STAKES = [0.9 * 2.0**-j for j in range(10)]
 
 
-class Wealth:
+class SequentialTest:
     """A bet against "the mean score of these rows is over the limit", as they are drawn without replacement."""
 
     def __init__(self, size: int, limit: float, error: float = ERROR) -> None:

@@ -69,7 +69,7 @@ class Gain(SampleTransform):
         return np.asarray(stack * per_row(10 ** (draws["db"] / 20), stack))
 
 
-class Noise(SampleTransform):
+class AudioNoise(SampleTransform):
     """Adds white Gaussian noise."""
 
     name = "noise"

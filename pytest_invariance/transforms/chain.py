@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance.data.columns import as_slice
 from pytest_invariance.data.dataset import Batch, Dataset
@@ -108,7 +108,7 @@ class Chain:
     def draw(self, rows: Array, keys: Array | int) -> list[Draws]:
         """`keys` stands for the seed, the check and the draw's number: one for all rows, or one a row."""
         return [
-            step.draw(rows, np.broadcast_to(mixed(keys, position), len(rows)))
+            step.draw(rows, np.broadcast_to(splitmix64(keys, position), len(rows)))
             for position, step in enumerate(self.steps)
         ]
 

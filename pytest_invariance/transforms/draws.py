@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, special
-from pytest_invariance._support.seeding import key_of, mixed
+from pytest_invariance._support.seeding import key_of, splitmix64
 from pytest_invariance.data.columns import python_value
 
 
@@ -28,11 +28,11 @@ class Draws:
 
     @cached_property
     def seeds(self) -> Array:
-        return mixed(self.keys, self.rows)
+        return splitmix64(self.keys, self.rows)
 
     def uniform(self, stream: str) -> Array:
         """One number a row, strictly between 0 and 1. Streams of different names are independent."""
-        return np.asarray(((mixed(self.seeds, key_of(stream)) >> np.uint64(12)) + 0.5) / 2.0**52)
+        return np.asarray(((splitmix64(self.seeds, key_of(stream)) >> np.uint64(12)) + 0.5) / 2.0**52)
 
     def normal(self, stream: str) -> Array:
         return np.asarray(special.ndtri(self.uniform(stream)))

@@ -14,9 +14,9 @@ from scipy.special import expit
 
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.scoring import Experiment
+from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.registry import built_in_registry
 
 SEARCH_ROWS = 200 * 32
@@ -92,13 +92,13 @@ def predict(rows):
     return expit(np.asarray(planted.logits(rows)))
 
 
-def sampling_finds(bench, check, budget):
+def sampling_finds(session, check, budget):
     """The check's own draws, as `draws` would make them, until the model has seen `budget` rows."""
-    experiment = Experiment(Plan(bench, check), bench.subject(bench.tested, check))
-    plan, left = experiment.plan, budget - len(bench.data)
+    scorer = Scorer(Plan(session, check), session.predictor(session.tested, check))
+    plan, left = scorer.plan, budget - len(session.data)
     for draw in range(-(-left // len(plan.rows))):
-        rows = bench.order()[: left - draw * len(plan.rows)]
-        if experiment.run(plan.edit(plan.data.batch(rows), draw)).after.comparison.flipped.any():
+        rows = session.order()[: left - draw * len(plan.rows)]
+        if scorer.run(plan.edit(plan.data.batch(rows), draw)).after.comparison.flipped.any():
             return True
     return False
 
@@ -106,16 +106,16 @@ def sampling_finds(bench, check, budget):
 def compared(file, seed):
     """Whether search finds the fault, the rows that it took, and whether sampling does on search's whole budget."""
     contract = read_contract(file, registry)
-    bench, check = Bench(contract, registry, Settings(seed=seed)), contract.checks[0]
+    session, check = ContractSession(contract, registry, RunOptions(seed=seed)), contract.checks[0]
     batches.clear()
-    verdict = run(bench, check)
+    verdict = run(session, check)
     assert verdict.error is None, verdict.error
     rows = sum(batches)
-    with bench.open():
+    with session.open():
         return (
             verdict.status == "fail",
             rows,
-            sampling_finds(bench, check, max(rows, 2 * len(bench.data) + SEARCH_ROWS)),
+            sampling_finds(session, check, max(rows, 2 * len(session.data) + SEARCH_ROWS)),
         )
 
 

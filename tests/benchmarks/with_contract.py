@@ -8,22 +8,22 @@ from workloads import timed
 
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.registry import built_in_registry
 
 
 def main(name, *flags):
     registry, sent = built_in_registry(), []
     contract = read_contract(Path(f"{name}.contract.yaml").absolute(), registry)
-    bench = Bench(contract, registry, Settings(full="--full" in flags))
-    with bench.open():
-        model = bench.model(bench.tested)
+    session = ContractSession(contract, registry, RunOptions(full="--full" in flags))
+    with session.open():
+        model = session.model(session.tested)
     predict = model.predict
     model.predict = lambda batch: sent.append(len(batch)) or predict(batch)
 
     def work():
         for check in contract.checks:
-            verdict = run(bench, check)
+            verdict = run(session, check)
             assert verdict.status == "pass", verdict
         return sum(sent)
 

@@ -74,7 +74,7 @@ def assert_read_or_refused(repo):
 
 def test_the_unmutated_contract_is_valid(repo):
     repo.write("m.contract.yaml", VALID)
-    assert len(repo.read().claims) == 6
+    assert len(repo.read().items) == 6
 
 
 @FUZZ

@@ -12,9 +12,9 @@ class Reader:
 
     def data(self, keys, **settings):
         self.repo.contract("it: {min: {rows: 1}}", data=keys)
-        bench = self.repo.bench(**settings)
-        with bench.open():
-            return bench.data
+        session = self.repo.session(**settings)
+        with session.open():
+            return session.data
 
     def frame(self, content, keys="", name="data.csv", **settings):
         self.repo.write(name, content if isinstance(content, bytes) else content.encode())

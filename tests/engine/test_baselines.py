@@ -27,9 +27,9 @@ def repo(repo):
 
 
 def record(repo):
-    bench = repo.bench(record=True)
-    verdicts = [run(bench, claim) for claim in bench.contract.claims]
-    write_records(repo.path / "m.baseline.json", bench.records)
+    session = repo.session(record=True)
+    verdicts = [run(session, claim) for claim in session.contract.items]
+    write_records(repo.path / "m.baseline.json", session.records)
     return verdicts
 
 

@@ -81,7 +81,7 @@ def test_faults_that_fall_at_random_have_no_weak_slice(repo):
     rng = np.random.default_rng(0)
     repo.table(**{f"c{i}": rng.integers(0, 12, 1000) for i in range(15)})
     repo.contract("it: {nuisance: {permute: c0}, max: {max_change: 0}}")
-    data = repo.bench().data
+    data = repo.session().data
     assert sum(bool(weak_slices(data, np.arange(1000), rng.random(1000) < 0.1)) for _ in range(60)) <= 3
 
 

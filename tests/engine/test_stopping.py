@@ -3,25 +3,25 @@ import pytest
 from pytest import approx
 from workspace import result
 
-from pytest_invariance.stats.sequential import Wealth
+from pytest_invariance.stats.sequential import SequentialTest
 
 SCORES = "predict: model:predict, output: probabilities"
 PUSH = "nuisance: {set: {x: 1}}"
 
 
 def rows_to_pass(scores, limit, step=32, **keys):
-    wealth = Wealth(len(scores), limit, **keys)
+    test = SequentialTest(len(scores), limit, **keys)
     for start in range(0, len(scores), step):
-        wealth.update(scores[start : start + step])
-        if wealth.passed:
-            return wealth.seen
+        test.update(scores[start : start + step])
+        if test.passed:
+            return test.seen
     return None
 
 
 def test_the_reference_values():
-    wealth = Wealth(10_000, 0.05)
-    wealth.update(np.zeros(352))
-    assert wealth.log == approx(14.289902, abs=1e-6)
+    test = SequentialTest(10_000, 0.05)
+    test.update(np.zeros(352))
+    assert test.log == approx(14.289902, abs=1e-6)
     assert [rows_to_pass(np.zeros(size), 0.01) for size in (10_000, 100_000)] == [1632, 1792]
 
 
@@ -97,7 +97,7 @@ def test_any_edit_of_the_models_code_reshuffles_the_rows(repo):
     orders = []
     for bias in (0.1, 0.1, 0.2):
         repo.write("layers.py", f"BIAS = {bias}")
-        bench = repo.bench()
-        with bench.open():
-            orders.append(bench.order().tolist())
+        session = repo.session()
+        with session.open():
+            orders.append(session.order().tolist())
     assert orders[0] == orders[1] != orders[2]

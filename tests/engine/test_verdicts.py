@@ -240,9 +240,9 @@ def test_verdicts_depend_on_neither_the_batch_size_nor_the_other_checks(repo, ba
     repo.contract(checks, SCORES, LABELLED)
     whole = repo.run()
     repo.contract(checks, f"{SCORES}, batch_size: {batch_size}", LABELLED)
-    bench = repo.bench()
-    for check in (bench.contract.checks[index] for index in order[:count]):
-        verdict = run(bench, check)
+    session = repo.session()
+    for check in (session.contract.checks[index] for index in order[:count]):
+        verdict = run(session, check)
         assert (verdict.results, verdict.examples) == (whole[check.name].results, whole[check.name].examples)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from workspace import Workspace
 
-from pytest_invariance._support.import_scope import Scope
+from pytest_invariance._support.import_scope import ImportScope
 
 EXAMPLES = Path(__file__).parents[2] / "example_project"
 
@@ -23,7 +23,7 @@ def retrained(tmp_path_factory):
         folder = tmp_path_factory.mktemp(case)
         for file in [*(EXAMPLES / case).glob("*.py"), *(EXAMPLES / case).glob("*.contract.yaml")]:
             shutil.copy(file, folder)
-        with Scope([folder]).active():
+        with ImportScope([folder]).active():
             runpy.run_path(str(folder / "train.py"))["main"](folder, **options)
         return Workspace(folder)
 

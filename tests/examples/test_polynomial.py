@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from workspace import registry
 
-from pytest_invariance._support.import_scope import Scope
-from pytest_invariance.engine.session import Settings
+from pytest_invariance._support.import_scope import ImportScope
+from pytest_invariance.engine.session import RunOptions
 from pytest_invariance.training.compare.arms import read_arms
 from pytest_invariance.training.compare.run import compare
 
@@ -19,7 +19,7 @@ def case(retrained):
 def compared(case, curve, names):
     contract = case.read(f"{curve}.contract.yaml")
     sources = [(name, str(case.path / "runs" / f"{curve}-{name}-?.pt")) for name in names]
-    return compare(contract, read_arms(sources, contract, registry()), registry(), Settings())
+    return compare(contract, read_arms(sources, contract, registry()), registry(), RunOptions())
 
 
 def test_mild_jitter_earns_a_place_and_least_squares_does_not(case):
@@ -35,7 +35,7 @@ def test_heavy_jitter_is_steadier_than_mild_and_loses_the_bump(case):
 
 
 def test_the_matrix_power_is_gradient_descent(case):
-    with Scope([case.path]).active():
+    with ImportScope([case.path]).active():
         train = runpy.run_path(str(case.path / "train.py"))
     rng = np.random.default_rng(0)
     x, y = train["sample"]("smooth", rng)

@@ -22,9 +22,9 @@ def edited(repo):
             f"it: {{nuisance: {transform}, max: {{max_change: 0}}}}",
             data=f"path: data.npz, input: x, type: image, {data}",
         )
-        bench = repo.bench()
-        with bench.open():
-            plan = Plan(bench, bench.contract.checks[0])
+        session = repo.session()
+        with session.open():
+            plan = Plan(session, session.contract.checks[0])
             return plan.edit(plan.data.batch(np.arange(len(images)) if rows is None else np.array(rows)), 0)
 
     return edit

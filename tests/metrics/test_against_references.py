@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 from torchmetrics.functional.classification import multiclass_calibration_error
 from workspace import result, value
 
-from pytest_invariance.stats.intervals import clopper_pearson, jackknife, paired, student
+from pytest_invariance.stats.intervals import clopper_pearson, jackknife, paired, student_t
 
 LABELLED = "path: data.csv, label: y"
 
@@ -115,4 +115,4 @@ def test_bounds_of_fractions_and_of_differences():
 
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = np.random.default_rng(0).normal(size=20)
-    assert jackknife(lambda keep: values[keep].mean(), np.arange(20), 0.05) == approx(student(values, 0.05))
+    assert jackknife(lambda keep: values[keep].mean(), np.arange(20), 0.05) == approx(student_t(values, 0.05))

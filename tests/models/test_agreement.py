@@ -421,14 +421,14 @@ def test_outputs_and_decisions_equal_the_librarys_own(repo, name):
         torch.manual_seed(0)
         own = build(*arguments)
     repo.contract("it: {min: {rows: 1}}", own.model, own.data)
-    bench = repo.bench()
-    with bench.open():
-        subject = bench.subject(bench.tested, bench.contract.checks[0])
-        outputs = subject.predict(bench.data.batch(np.arange(len(bench.data))))
+    session = repo.session()
+    with session.open():
+        predictor = session.predictor(session.tested, session.contract.checks[0])
+        outputs = predictor.predict(session.data.batch(np.arange(len(session.data))))
     assert own.outputs is not None or own.decisions is not None
     if own.outputs is not None:
         np.testing.assert_allclose(outputs, np.asarray(own.outputs, float), rtol=1e-5, atol=2e-6)
-    if own.decisions is not None and subject.kind.multilabel:
-        np.testing.assert_array_equal(subject.kind.decide(outputs), own.decisions)
+    if own.decisions is not None and predictor.kind.multilabel:
+        np.testing.assert_array_equal(predictor.kind.decide(outputs), own.decisions)
     elif own.decisions is not None:
-        assert list(subject.kind.decision_names(outputs)) == list(map(str, np.asarray(own.decisions).tolist()))
+        assert list(predictor.kind.decision_names(outputs)) == list(map(str, np.asarray(own.decisions).tolist()))

@@ -53,9 +53,9 @@ def plain(module, *texts):
 def answers(repo, keys="", data=TEXT):
     """What the loaded model returns for every row."""
     repo.contract("it: {min: {rows: 1}}", f"checkpoint: m, {keys}", data)
-    bench = repo.bench()
-    with bench.open():
-        return bench.model(bench.tested).predict(bench.data.batch(np.arange(len(bench.data))))
+    session = repo.session()
+    with session.open():
+        return session.model(session.tested).predict(session.data.batch(np.arange(len(session.data))))
 
 
 def edit_json(file, **keys):
@@ -140,9 +140,9 @@ def test_a_retrained_module_keeps_the_tokenizer(repo):
     other = bert(hidden_act="relu", **SENTIMENT).train()
     bert(**SENTIMENT)
     repo.contract("it: {min: {rows: 1}}", "checkpoint: m", TEXT)
-    bench = repo.bench()
-    with bench.open():
-        found = bench.model(bench.tested).replaced(other).predict(bench.data.batch(np.arange(len(TEXTS))))
+    session = repo.session()
+    with session.open():
+        found = session.model(session.tested).replaced(other).predict(session.data.batch(np.arange(len(TEXTS))))
     torch.testing.assert_close(found, plain(other.eval(), TEXTS).logits)
 
 

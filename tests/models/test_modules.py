@@ -89,9 +89,9 @@ def test_samples_leaves_the_mode_alone(repo):
 def test_a_copy_in_half_precision_gets_its_inputs_so(repo):
     repo.table(x=[1 + 2**-10])
     repo.contract(f"it: {{{NUDGE}}}", module(repo, "x", "return x @ self.w"))
-    bench = repo.bench()
-    with bench.open():
-        model, batch = bench.model(bench.tested), bench.data.batch(np.array([0]))
+    session = repo.session()
+    with session.open():
+        model, batch = session.model(session.tested), session.data.batch(np.array([0]))
         coarse = model.edited(lambda copy: copy.to(torch.bfloat16))
         assert (coarse.predict(batch).item(), model.predict(batch).item()) == (2, 2 + 2**-9)
     assert (coarse.epsilon, model.epsilon) == (2**-7, 2**-23)

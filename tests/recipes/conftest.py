@@ -9,7 +9,7 @@ from workspace import Workspace
 
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.registry import built_in_registry
 
 PAGE = Path(__file__).parents[2] / "docs/recipes.md"
@@ -40,8 +40,10 @@ class Kitchen(Workspace):
         torch.save(module.state_dict(), self.path / checkpoint)
         return module.eval()
 
-    def bench(self, file):
-        return Bench(read_contract(self.path / file, self.registry), self.registry, Settings(root=self.path))
+    def session(self, file):
+        return ContractSession(
+            read_contract(self.path / file, self.registry), self.registry, RunOptions(root=self.path)
+        )
 
     def verdicts(self):
         return self.run(self.file)
@@ -53,10 +55,10 @@ class Kitchen(Workspace):
 
     def edited(self, name, draw=0, rows=None):
         """What a check's transform makes of the rows, for plain code to score."""
-        bench = self.bench(self.file)
-        with bench.open():
-            plan = Plan(bench, next(check for check in bench.contract.checks if check.name == name))
-            return plan.edit(bench.data.batch(plan.rows if rows is None else np.array(rows)), draw).after
+        session = self.session(self.file)
+        with session.open():
+            plan = Plan(session, next(check for check in session.contract.checks if check.name == name))
+            return plan.edit(session.data.batch(plan.rows if rows is None else np.array(rows)), draw).after
 
 
 @pytest.fixture

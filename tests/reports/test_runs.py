@@ -7,7 +7,7 @@ import pytest
 
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.formats import check_destinations
-from pytest_invariance.results.writing import discard, write_whole
+from pytest_invariance.results.writing import discard, write_atomically
 
 CHECKS = """
     first: {why: "a <b> \\e[31m \\uFFFE", nuisance: {add: {column: x, by: 1}}, max: {max_change: 2}, slices: [group]}
@@ -125,10 +125,10 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypat
         raise OSError("no space")
 
     file = tmp_path / "r.json"
-    write_whole(file, b"old")
+    write_atomically(file, b"old")
     monkeypatch.setattr(type(file), "replace", full_disk)
     with pytest.raises(OSError, match="no space"):
-        write_whole(file, b"new")
+        write_atomically(file, b"new")
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [("r.json", b"old")]
 
 
@@ -139,10 +139,10 @@ def test_links_and_pipes_are_written_through(tmp_path):
     link.symlink_to(real)
     discard(link)
     assert not real.exists()
-    write_whole(link, b"new")
+    write_atomically(link, b"new")
     assert link.is_symlink() and real.read_bytes() == b"new"
     os.mkfifo(pipe)
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         discard(pipe)
-        write_whole(pipe, b"streamed")
+        write_atomically(pipe, b"streamed")
         assert reader.read() == b"streamed"

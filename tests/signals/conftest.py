@@ -11,10 +11,10 @@ def edited(repo):
             np.savez(repo.path / "data.npz", x=x)
             data = f"path: data.npz, input: x, {data}"
         repo.contract(f"it: {{nuisance: {transform}, max: {{max_change: 0}}}}", data=data)
-        bench = repo.bench()
-        with bench.open():
-            chain = bench.contract.checks[0].chain.bound(bench.data)
-            batch = bench.data.batch(np.arange(len(bench.data)) if rows is None else np.array(rows))
+        session = repo.session()
+        with session.open():
+            chain = session.contract.checks[0].chain.bound(session.data)
+            batch = session.data.batch(np.arange(len(session.data)) if rows is None else np.array(rows))
             return chain.apply(batch, chain.draw(batch.rows, 0)).after.presented()
 
     return edit

@@ -120,7 +120,7 @@ def test_an_unreadable_file_is_named(repo, spoil, words):
 def test_a_failure_shows_the_file_and_a_clip(repo):
     save(repo, a_wav=(tone(440, 48000, seconds=6), 48000))
     assert "a.wav (6.00 s, -21.1 dBFS)" in printed(repo.verdict(QUIETER, data=FILES))
-    audio = repo.bench().data.inputs["file"]
+    audio = repo.session().data.inputs["file"]
     uri = audio.show(audio.read([0])[0], 0).audio
     clip, rate = soundfile.read(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
     assert (audio.sample_rate, len(clip) / rate, pitch(clip, rate)) == (48000, 4, 440)
@@ -131,7 +131,7 @@ def test_the_digest_covers_the_files(repo):
     digests = set()
     for wave in X:
         save(repo, a_wav=(wave, RATE))
-        digests.add(repo.bench().data.inputs["file"].digest())
+        digests.add(repo.session().data.inputs["file"].digest())
     assert len(digests) == 2
 
 

@@ -193,7 +193,7 @@ def test_a_series_in_a_csv_cell(repo, edited):
 def test_a_long_series_is_shown_thinned(repo):
     np.savez(repo.path / "data.npz", x=np.r_[np.nan, np.arange(9999.0)][None])
     repo.contract("it: {min: {rows: 1}}", data=SERIES)
-    series = repo.bench().data.inputs["x"]
+    series = repo.session().data.inputs["x"]
     (channel,) = series.show(series.column[0], 0).series
     assert channel[0] is None and len(channel) <= 120 and channel[-1] > 9900
 

@@ -7,11 +7,11 @@ from pytest import approx
 from scipy import stats
 from workspace import assert_error, value
 
-from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance.data.columns import from_series
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.base import InputOptions
-from pytest_invariance.data.inputs.cells import Cell
+from pytest_invariance.data.inputs.cells import CellInput
 from pytest_invariance.transforms.draws import Draws
 
 
@@ -21,7 +21,7 @@ def edit(repo):
         """The rows after the transform, and which of them count as changed."""
         repo.contract(f"it: {{nuisance: {transform}, max: {{max_change: 1}}}}")
         columns = {name: from_series(pd.Series(values)) for name, values in columns.items()}
-        inputs = {name: Cell(column, InputOptions(repo.path)) for name, column in columns.items()}
+        inputs = {name: CellInput(column, InputOptions(repo.path)) for name, column in columns.items()}
         data = Dataset("data", columns, inputs, "table", None, "")
         chain, batch = (
             repo.read().checks[0].chain.bound(data),
@@ -119,7 +119,10 @@ def test_a_rows_draws_do_not_depend_on_its_batch(edit, transform):
 
 def test_the_draws_are_pinned(edit):
     """They decide users' verdicts, so a change here is a breaking change."""
-    assert mixed(1234567, np.arange(1, 3)).tolist() == [6457827717110365317, 3203168211198807973]  # SplitMix64's own
+    assert splitmix64(1234567, np.arange(1, 3)).tolist() == [
+        6457827717110365317,
+        3203168211198807973,
+    ]  # SplitMix64's own
     assert Draws(np.arange(2), np.ones(2, np.uint64)).uniform("by").tolist() == approx([0.65030374, 0.67333692])
     assert edit("{permute: x}", x=np.arange(6))[0].x.tolist() == [2, 1, 5, 0, 4, 3]
 

@@ -16,10 +16,10 @@ from pytest_invariance.report.compare.html import comparison_html
 from pytest_invariance.report.compare.text import comparison_text
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.formats import as_json, check_destinations, writing
-from pytest_invariance.results.comparison import Comparison
-from pytest_invariance.results.writing import discard, write_whole
+from pytest_invariance.results.comparison import ArmComparison
+from pytest_invariance.results.writing import discard, write_atomically
 
-_RENDERERS: dict[str, Callable[[Comparison], str]] = {"json": as_json, "html": comparison_html}
+_RENDERERS: dict[str, Callable[[ArmComparison], str]] = {"json": as_json, "html": comparison_html}
 
 
 def _arm(text: str) -> tuple[str, str]:
@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.session import Settings
+    from pytest_invariance.engine.session import RunOptions
     from pytest_invariance.training.compare.arms import read_arms
     from pytest_invariance.training.compare.run import compare
 
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
             raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
         with writing(name, path):
             discard(path)  # an error must not leave an earlier verdict in its place
-    settings = Settings(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
+    settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
     announce = partial(_announce, sys.stderr)
     # What the user's code prints is no part of the report, and may hold rows.
     chatter = io.StringIO() if settings.redact else sys.stderr
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     print(comparison_text(comparison))
     for name, path in destinations.items():
         with writing(name, path):
-            write_whole(path, _RENDERERS[name](comparison).encode())
+            write_atomically(path, _RENDERERS[name](comparison).encode())
         print(printable(f"{name} report: {shown_path(path)}"))
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_invariance._support.usercode import guarded
+from pytest_invariance.cli.init.choose import DraftChooser
 from pytest_invariance.cli.init.flags import DATA_FLAGS, MODEL_FLAGS, worded_as_flags
-from pytest_invariance.cli.init.trials import Trials
 from pytest_invariance.cli.project import project_at
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.lines import as_text, paragraph
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
         raise InvarianceError(f"pytest would not collect {file}. End its name with .contract.yaml.")
     if file.exists():
         raise InvarianceError(f"{file} exists already, and is left as it is. Name another file with --to.")
-    trials, (model, data) = Trials(file, project_at(file.parent)), _given(args)
+    trials, (model, data) = DraftChooser(file, project_at(file.parent)), _given(args)
     with worded_as_flags(trials.guesses), guarded("drafting the contract"):
         text, left_out = trials.best(args.model, args.data, model, data)
     try:

@@ -9,14 +9,14 @@ from pathlib import Path
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.cli.project import project_at
 from pytest_invariance.engine.preview import preview
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.failure import example_lines, heading_lines
 from pytest_invariance.report.formats import check_destinations, writing
 from pytest_invariance.report.html.page import render_page
 from pytest_invariance.report.html.rows import Media, row_view
 from pytest_invariance.report.lines import as_text
-from pytest_invariance.results.writing import write_whole
+from pytest_invariance.results.writing import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +34,16 @@ def run(args: argparse.Namespace) -> None:
         names = [check.name for check in contract.checks]
         raise InvarianceError(f"{file}: {unknown('check', name, names) if name else 'no check edits rows.'}")
     check_destinations({"html": args.html} if args.html else {})
-    bench = Bench(contract, project.registry, Settings(root=project.root))
-    shown, width = [preview(bench, check, args.rows) for check in checks], shutil.get_terminal_size((100, 24)).columns
+    session = ContractSession(contract, project.registry, RunOptions(root=project.root))
+    shown, width = [preview(session, check, args.rows) for check in checks], shutil.get_terminal_size((100, 24)).columns
     for verdict in shown:
         parts = [heading_lines(verdict), *(example_lines(example, width) for example in verdict.examples)]
         print(f" {verdict.id} ".center(width, "_"), "\n\n".join(map(as_text, parts)), sep="\n")
     if args.html:
         with writing("html", args.html):
-            write_whole(args.html, render_page("preview.html", checks=shown, row_view=row_view, media=Media()).encode())
+            write_atomically(
+                args.html, render_page("preview.html", checks=shown, row_view=row_view, media=Media()).encode()
+            )
         print(f"\nhtml page: {args.html}")
     elif any(change.before.image or change.before.audio for v in shown for change in v.examples[0].inputs):
         print("\nTo see or hear these rows, add --html preview.html")

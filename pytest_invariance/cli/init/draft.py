@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_invariance._support.lazy import np
-from pytest_invariance.cli.init import claims
+from pytest_invariance.cli.init import proposals
 from pytest_invariance.cli.init.source import output_keys, require_arguments
 from pytest_invariance.cli.project import Project
 from pytest_invariance.contract.contract import Contract
@@ -20,8 +20,8 @@ from pytest_invariance.data.dataset import Batch
 from pytest_invariance.data.inputs.cells import distinct
 from pytest_invariance.engine.check import run_check
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.scoring import Experiment
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.readings import whole_file_choices
@@ -91,14 +91,14 @@ class Draft:
         self.proposed: dict[str, Any] = {}
         self.left_out: dict[str, str] = {}
         self._needs_output = "output" not in self.model and bool(self.model.keys() & {"factory", "predict", "load"})
-        self.bench = self._bench(self.model | ({"output": "values"} if self._needs_output else {}))
+        self.session = self._session(self.model | ({"output": "values"} if self._needs_output else {}))
 
     def load(self) -> Model:
-        spec = self.bench.tested
-        with self.bench.open():
+        spec = self.session.tested
+        with self.session.open():
             if spec.factory:
                 require_arguments(spec.factory, spec.args)
-            return self.bench.model(spec)
+            return self.session.model(spec)
 
     def _contract(self, model: dict[str, Any], check: dict[str, Any], name: str = "draft") -> Contract:
         model, data = (
@@ -108,17 +108,19 @@ class Draft:
             {"model": model, "data": data, "checks": {name: check}}, self.file, "", self.project.registry
         )
 
-    def _bench(self, model: dict[str, Any]) -> Bench:
-        return Bench(self._contract(model, _ANY_CHECK), self.project.registry, Settings(root=self.project.root))
+    def _session(self, model: dict[str, Any]) -> ContractSession:
+        return ContractSession(
+            self._contract(model, _ANY_CHECK), self.project.registry, RunOptions(root=self.project.root)
+        )
 
     def _propose_output(self) -> None:
-        bench, model = self.bench, self.load()
+        session, model = self.session, self.load()
         if "output" in self.model or (model.stated.output and not self._needs_output):
             return
-        with bench.open():
-            data = bench.data
+        with session.open():
+            data = session.data
             rows = np.unique(np.linspace(0, len(data) - 1, 32).astype(int))
-            with about(bench.tested.name):
+            with about(session.tested.name):
                 outputs = rows_of(_any_output(model, data.batch(rows, model.device)), len(rows))
             labels = data.column(data.label) if data.label else None
             proposed = _given(
@@ -126,31 +128,34 @@ class Draft:
             )
         self.proposed = {key: value for key, value in proposed.items() if key not in self.model}
         self.model |= self.proposed
-        self.bench = self._bench(self.model)
+        self.session = self._session(self.model)
 
     def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
         try:
             (read,) = self._contract(self.model, check, name).checks
-            plan = Plan(self.bench, read)
+            plan = Plan(self.session, read)
             plan.rows = np.sort(np.random.default_rng(0).permutation(plan.rows)[:SAMPLED_ROWS])
-            return run_check(Experiment(plan, self.bench.subject(self.bench.tested, read)), tested=False)
+            return run_check(Scorer(plan, self.session.predictor(self.session.tested, read)), tested=False)
         except InvarianceError as error:
             self.left_out[name] = error.message.splitlines()[0]
             return None
 
     def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
         """Each check's name, its comment and its keys."""
-        data = self.bench.data
-        subject = self.bench.subject(self.bench.tested, self.bench.contract.checks[0])
-        kind, outputs = subject.kind, subject.clean(data.batch(np.arange(min(len(data), 32)), subject.model.device))
-        for name, why, transform in claims.nuisances(data):
-            check = {"why": why, "nuisance": transform, **claims.steadiness(kind, outputs, len(data))}
+        data = self.session.data
+        predictor = self.session.predictor(self.session.tested, self.session.contract.checks[0])
+        kind, outputs = (
+            predictor.kind,
+            predictor.clean(data.batch(np.arange(min(len(data), 32)), predictor.model.device)),
+        )
+        for name, why, transform in proposals.nuisances(data):
+            check = {"why": why, "nuisance": transform, **proposals.steadiness(kind, outputs, len(data))}
             if kind.space in ("frame", "text") and self._moves(check):
                 check["expect"] = "follows"
             if (verdict := self._tried(name, check)) and verdict.rows_changed:
                 enough = verdict.rows_changed * len(data) / (verdict.rows or 1)
-                yield name, [], check | {"max": claims.steadiness(kind, outputs, int(enough))["max"]}
-        if data.label and (outcome := claims.outcome_metric(kind)):
+                yield name, [], check | {"max": proposals.steadiness(kind, outputs, int(enough))["max"]}
+        if data.label and (outcome := proposals.outcome_metric(kind)):
             rule, metric = outcome
             if verdict := self._tried("accurate", {rule: {metric: 0.5}}):
                 (result,) = verdict.results
@@ -158,7 +163,7 @@ class Draft:
                     f"{metric} was {value_text(result)} on {result.rows} rows, and the limit leaves room for the "
                     "sample's noise. Set the one that you need."
                 )
-                yield "accurate", _comment(note, "  "), {rule: {metric: claims.just_beyond(result)}}
+                yield "accurate", _comment(note, "  "), {rule: {metric: proposals.just_beyond(result)}}
                 if "probabilities" in kind.traits and "classes" in kind.traits and len(data) >= 500:
                     yield "calibrated", [], {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
 
@@ -168,10 +173,10 @@ class Draft:
     def text(self, guessed: Collection[str]) -> str:
         """`guessed` are the keys of `data` that its owner has to confirm."""
         self._propose_output()
-        with self.bench.open():
-            checks, data = list(self._checks()), self.bench.data
-            slices = claims.slice_columns(data)
-            kind = self.bench.subject(self.bench.tested, self.bench.contract.checks[0]).kind
+        with self.session.open():
+            checks, data = list(self._checks()), self.session.data
+            slices = proposals.slice_columns(data)
+            kind = self.session.predictor(self.session.tested, self.session.contract.checks[0]).kind
         omissions = [f"Left out {name}: {why}" for name, why in self.left_out.items()]
         if not checks:
             raise InvarianceError(

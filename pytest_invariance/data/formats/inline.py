@@ -12,7 +12,7 @@ from pytest_invariance.data.spec import SLOT, DataSpec, Usage
 from pytest_invariance.errors import about
 
 
-class Rows(DataFormat):
+class InlineRows(DataFormat):
     name = "rows"
 
     def accepts(self, spec: DataSpec) -> bool:

@@ -20,7 +20,7 @@ _SHORTEST_SLIP = 4
 CELL_TYPES = frozenset({"table", "number", "category"})
 
 
-class Cell(Input):
+class CellInput(Input):
     """A column of a table that reaches the model as a DataFrame."""
 
     name = "table"
@@ -36,13 +36,13 @@ class Cell(Input):
         return ShownInput(text=f"{value:.10g}" if isinstance(value, float) else shortened(str(value), 2000))
 
 
-class Category(Cell):
+class Category(CellInput):
     """A column of names or codes, among several inputs."""
 
     name = "category"
 
 
-class Quantity(Cell):
+class Quantity(CellInput):
     """A column of numbers, among several inputs."""
 
     name = "number"

@@ -9,8 +9,8 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import is_redacting
 from pytest_invariance.engine.explain.weak_slices import weak_slices
 from pytest_invariance.engine.judge.limits import REFERENCES, sample_of
-from pytest_invariance.engine.measure.scoring import Experiment
-from pytest_invariance.engine.measure.table import Ledger, combined, is_counted
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.measure.table import ScoreTable, is_counted, reduce_draws
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.metrics.base import Mean, Rate
 from pytest_invariance.results.verdict import Move, Result, RowShift
@@ -21,18 +21,18 @@ _MOST_MOVES = 12
 _WORST_BINS = 3
 
 
-def explained(experiment: Experiment, ledger: Ledger, broken: Result) -> tuple[dict[str, Any], Ledger]:
+def explain_failure(scorer: Scorer, table: ScoreTable, broken: Result) -> tuple[dict[str, Any], ScoreTable]:
     """The fields of a verdict that explain a broken limit, and the entries at fault, worst first."""
-    metric, entries = experiment.metrics[broken.metric], _within(experiment, ledger, broken.slice)
-    blame = _blame_of(experiment, entries, broken)
+    metric, entries = scorer.metrics[broken.metric], _within(scorer, table, broken.slice)
+    blame = _blame_of(scorer, entries, broken)
     worst = _worst_entries(entries, blame, metric.over_draws)
-    rows, row_blame = combined(entries["row"], blame, "max")
-    judged, same = ~np.isnan(row_blame), isinstance(experiment.check.expectation, Same)
+    rows, row_blame = reduce_draws(entries["row"], blame, "max")
+    judged, same = ~np.isnan(row_blame), isinstance(scorer.check.expectation, Same)
     fields: dict[str, Any] = {
         "rows_at_fault": len(worst),
-        "moves": _moves_of(experiment, entries, broken),
+        "moves": _moves_of(scorer, entries, broken),
         "moves_from": "label" if "labels" in metric.needs else None if same else "expected",
-        "weak_slices": weak_slices(experiment.plan.data, rows[judged], row_blame[judged] > 1e-12),
+        "weak_slices": weak_slices(scorer.plan.data, rows[judged], row_blame[judged] > 1e-12),
     }
     if diagram := metric.reliability(sample_of(*entries.by_row(metric), None)):
         worst_bins = sorted(diagram, key=lambda bin_: -bin_.rows * abs(bin_.confidence - bin_.accuracy))
@@ -48,21 +48,21 @@ def explained(experiment: Experiment, ledger: Ledger, broken: Result) -> tuple[d
     return fields, entries.take(worst[:_MOST_EXAMPLES])
 
 
-def _within(experiment: Experiment, ledger: Ledger, slice_name: str | None) -> Ledger:
-    for partition in experiment.plan.partitions[1:]:
+def _within(scorer: Scorer, table: ScoreTable, slice_name: str | None) -> ScoreTable:
+    for partition in scorer.plan.partitions[1:]:
         if slice_name in partition.names:
-            chosen = np.flatnonzero(partition.codes[ledger["row"]] == partition.names.index(slice_name))
+            chosen = np.flatnonzero(partition.codes[table["row"]] == partition.names.index(slice_name))
             if len(chosen):
-                return ledger.take(chosen)
-    return ledger
+                return table.take(chosen)
+    return table
 
 
-def _blame_of(experiment: Experiment, ledger: Ledger, result: Result) -> Array:
+def _blame_of(scorer: Scorer, table: ScoreTable, result: Result) -> Array:
     """How much each entry is at fault for a broken result. NaN where it was not counted."""
-    metric = experiment.metrics[result.metric]
-    scores = ledger.scores(metric)
+    metric = scorer.metrics[result.metric]
+    scores = table.scores(metric)
     if result.rule in REFERENCES:
-        theirs = ledger.scores(metric, REFERENCES[result.rule][0])
+        theirs = table.scores(metric, REFERENCES[result.rule][0])
         blame = metric.blame(scores.astype(theirs.dtype)) - metric.blame(theirs)
         if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would be broken or mended
             blame = np.where(np.abs(blame) > getattr(result, str(result.rule)), blame, 0)
@@ -72,18 +72,18 @@ def _blame_of(experiment: Experiment, ledger: Ledger, result: Result) -> Array:
     return np.where(is_counted(scores), blame, np.nan)
 
 
-def _worst_entries(ledger: Ledger, blame: Array, how: str) -> Array:
+def _worst_entries(table: ScoreTable, blame: Array, how: str) -> Array:
     """For each row at fault, worst first, the entry of its worst draw."""
-    rows, severity = ledger["row"], np.nan_to_num(ledger["severity"])
+    rows, severity = table["row"], np.nan_to_num(table["severity"])
     by_row = np.lexsort((-severity, -np.nan_to_num(blame, nan=-np.inf), rows))
     worst = by_row[np.flatnonzero(np.diff(rows[by_row], prepend=-1))]
-    _, row_blame = combined(rows, blame, "max" if how == "max" else "mean")
+    _, row_blame = reduce_draws(rows, blame, "max" if how == "max" else "mean")
     order = np.lexsort((-severity[worst], -np.nan_to_num(row_blame, nan=-np.inf)))
     return np.asarray(worst[order][blame[worst[order]] > 1e-12])
 
 
-def _shift_of(ledger: Ledger, blame: Array, metric: str) -> RowShift:
-    broken, mended = (ledger["row"][_worst_entries(ledger, sign * blame, "mean")] for sign in (1, -1))
+def _shift_of(table: ScoreTable, blame: Array, metric: str) -> RowShift:
+    broken, mended = (table["row"][_worst_entries(table, sign * blame, "mean")] for sign in (1, -1))
     return RowShift(
         metric=metric,
         broken=len(broken),
@@ -93,14 +93,14 @@ def _shift_of(ledger: Ledger, blame: Array, metric: str) -> RowShift:
     )
 
 
-def _moves_of(experiment: Experiment, ledger: Ledger, result: Result) -> list[Move]:
+def _moves_of(scorer: Scorer, table: ScoreTable, result: Result) -> list[Move]:
     """From the label where the broken metric is about labels, and otherwise from the expected decision."""
-    source = "label" if "labels" in experiment.metrics[result.metric].needs else "expected"
-    if source not in ledger or "baseline" in experiment.metrics[result.metric].needs:
+    source = "label" if "labels" in scorer.metrics[result.metric].needs else "expected"
+    if source not in table or "baseline" in scorer.metrics[result.metric].needs:
         return []
-    entries = np.column_stack([ledger["row"], ledger[source], ledger["decided"]])
+    entries = np.column_stack([table["row"], table[source], table["decided"]])
     pairs = Counter(map(tuple, np.unique(entries[entries[:, 1] != entries[:, 2]], axis=0)[:, 1:].tolist()))
-    classes = experiment.kind.classes
-    if is_redacting() and not experiment.kind.options.classes:
+    classes = scorer.kind.classes
+    if is_redacting() and not scorer.kind.options.classes:
         classes = [f"#{index + 1}" for index in range(len(classes))]
     return [Move(source=classes[a], target=classes[b], rows=rows) for (a, b), rows in pairs.most_common(_MOST_MOVES)]

@@ -8,8 +8,8 @@ from pytest_invariance._support.lazy import np, pd
 from pytest_invariance._support.redaction import is_redacting
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.data.columns import differing, python_value
-from pytest_invariance.engine.measure.scoring import Experiment, Trial
-from pytest_invariance.engine.measure.table import Ledger
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.results.shown import InputChange, ShownOutput
 from pytest_invariance.results.verdict import Example
@@ -19,36 +19,34 @@ MOST_PICTURED = 6
 _MOST_COLUMNS = 24
 
 
-def examples_of(
-    experiment: Experiment, entries: Ledger, baseline: Experiment | None, slice_name: str | None
-) -> list[Example]:
+def examples_of(scorer: Scorer, entries: ScoreTable, baseline: Scorer | None, slice_name: str | None) -> list[Example]:
     """Edits the few rows again: a sweep keeps scores, not inputs."""
-    plan = experiment.plan
+    plan = scorer.plan
     found: dict[int, Example] = {}
     for draw in pd.unique(entries["draw"]).tolist():
         chosen = np.flatnonzero(entries["draw"] == draw)
         if is_redacting():
             found |= {int(at): Example(row=int(entries["row"][at]), draw=draw, slice=slice_name) for at in chosen}
             continue
-        edit = plan.edit(plan.data.batch(entries["row"][chosen], experiment.device), draw)
+        edit = plan.edit(plan.data.batch(entries["row"][chosen], scorer.device), draw)
         if "observed" in entries:
-            trial = experiment.trial(edit, entries["clean"][chosen], entries["observed"][chosen])
+            pair = scorer.pair(edit, entries["clean"][chosen], entries["observed"][chosen])
         else:
-            trial = experiment.run(edit)
+            pair = scorer.run(edit)
         theirs = baseline.run(edit) if baseline else None
         for index, at in enumerate(chosen.tolist()):
-            fields = shown(experiment, trial, index, pictures=at < MOST_PICTURED)
+            fields = render_row(scorer, pair, index, pictures=at < MOST_PICTURED)
             if theirs:
-                fields["baseline"] = _baselines_output(theirs, trial, index, experiment.focus)
+                fields["baseline"] = _baselines_output(theirs, pair, index, scorer.focus)
             parameters = drawn_values(edit, index)
-            label = _label(experiment, trial, index)
+            label = _label(scorer, pair, index)
             found[at] = Example(
                 **fields, row=int(entries["row"][at]), draw=draw, slice=slice_name, label=label, parameters=parameters
             )
     return [found[at] for at in sorted(found)]
 
 
-def _baselines_output(theirs: Trial, own: Trial, index: int, focus: int | None) -> ShownOutput:
+def _baselines_output(theirs: OutputPair, own: OutputPair, index: int, focus: int | None) -> ShownOutput:
     """Before and after, where there is a transform: how it moved is what the model is compared with."""
     kind = theirs.after.kind
     after = kind.show(theirs.after.outputs[index], own.after.outputs[index], focus)
@@ -66,27 +64,27 @@ def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
     }
 
 
-def _label(experiment: Experiment, trial: Trial, index: int) -> str | None:
-    if trial.after.given_labels is not None:
-        return shortened(experiment.kind.show_label(trial.after.labels[index]), 400)
-    column = experiment.plan.bench.labels(experiment.check)
-    value = python_value(column.mapped(trial.edit.before.rows[[index]])[0]) if column else None
+def _label(scorer: Scorer, pair: OutputPair, index: int) -> str | None:
+    if pair.after.given_labels is not None:
+        return shortened(scorer.kind.show_label(pair.after.labels[index]), 400)
+    column = scorer.plan.session.labels(scorer.check)
+    value = python_value(column.mapped(pair.edit.before.rows[[index]])[0]) if column else None
     return shortened(str(value)) if pd.api.types.is_scalar(value) and not pd.isna(value) else None
 
 
-def shown(experiment: Experiment, trial: Trial, index: int, *, pictures: bool = True) -> dict[str, Any]:
-    """The `inputs`, `before`, `after`, `expected` and `change` of one row of a trial."""
-    kind, comparison = experiment.kind, trial.after.given_comparison
-    clean, observed = trial.before.outputs[index], trial.after.outputs[index]
-    fields: dict[str, Any] = {"inputs": input_changes(trial.edit, index, pictures=pictures)}
+def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool = True) -> dict[str, Any]:
+    """The `inputs`, `before`, `after`, `expected` and `change` of one row of a pair."""
+    kind, comparison = scorer.kind, pair.after.given_comparison
+    clean, observed = pair.before.outputs[index], pair.after.outputs[index]
+    fields: dict[str, Any] = {"inputs": input_changes(pair.edit, index, pictures=pictures)}
     if comparison is None:
-        label = trial.before.labels[index] if trial.before.given_labels is not None else None
+        label = pair.before.labels[index] if pair.before.given_labels is not None else None
         focus = (
             int(label) if label is not None and "probabilities" in kind.traits and "classes" in kind.traits else None
         )
-        fields["before"] = kind.show(clean, None, focus if experiment.focus is None else experiment.focus)
+        fields["before"] = kind.show(clean, None, focus if scorer.focus is None else scorer.focus)
     else:
-        focus, same = comparison.focus, isinstance(experiment.check.expectation, Same)
+        focus, same = comparison.focus, isinstance(scorer.check.expectation, Same)
         expected = None if comparison.expected is None else comparison.expected[index]
         fields["before"] = kind.show(clean, observed if same else None, focus)
         fields["after"] = kind.show(observed, expected, focus)

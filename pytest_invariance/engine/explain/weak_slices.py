@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import is_redacting
-from pytest_invariance._support.seeding import key_of, mixed
+from pytest_invariance._support.seeding import key_of, splitmix64
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import numbers_in
 from pytest_invariance.engine.measure.slices import value_names
@@ -22,7 +22,7 @@ _BINS = 5
 _ALPHA = 0.01
 
 
-class _Candidate(NamedTuple):
+class _SliceCandidate(NamedTuple):
     strength: float
     name: str
     inside: Array
@@ -30,7 +30,7 @@ class _Candidate(NamedTuple):
 
 def weak_slices(data: Dataset, rows: Array, at_fault: Array) -> list[WeakSlice]:
     """Chooses on one half of the rows and reports the other's figures: one set for both would flatter any choice."""
-    choosing = (mixed(key_of("half"), rows) & np.uint64(1)).astype(bool)
+    choosing = (splitmix64(key_of("half"), rows) & np.uint64(1)).astype(bool)
     if not (at_fault[choosing].any() and at_fault[~choosing].any()):
         return []
     candidates = sorted(_candidates(data, rows, at_fault, choosing), key=lambda candidate: -candidate.strength)
@@ -45,7 +45,7 @@ def weak_slices(data: Dataset, rows: Array, at_fault: Array) -> list[WeakSlice]:
     return found
 
 
-def _candidates(data: Dataset, rows: Array, at_fault: Array, choosing: Array) -> Iterator[_Candidate]:
+def _candidates(data: Dataset, rows: Array, at_fault: Array, choosing: Array) -> Iterator[_SliceCandidate]:
     """Each column's worst value, or worst fifth where it holds many numbers."""
     overall = at_fault[choosing].mean()
     for name in list(data.columns)[:_MOST_COLUMNS]:
@@ -66,4 +66,4 @@ def _candidates(data: Dataset, rows: Array, at_fault: Array, choosing: Array) ->
             members = rows[inside]
             ends = members[[numbers[inside].argmin(), numbers[inside].argmax()]] if binned else members[:1]
             value = "..".join(dict.fromkeys(value_names(data, name, ends)))
-            yield _Candidate(float(strengths.max()), f"{name}={value}", inside)
+            yield _SliceCandidate(float(strengths.max()), f"{name}={value}", inside)

@@ -36,29 +36,29 @@ def reasons_to_fail(sweep: Sweep, *, moved: bool) -> list[str]:
 
 
 def notes_on(sweep: Sweep) -> Iterator[str]:
-    experiment, ledger, bench = sweep.experiment, sweep.ledger, sweep.plan.bench
-    check, rounding = experiment.check, experiment.subject.rounding
+    scorer, table, session = sweep.scorer, sweep.table, sweep.plan.session
+    check, rounding = scorer.check, scorer.predictor.rounding
     moving = {step.moves for step in check.chain.steps if step.moves}
-    if len(ledger) and check.role == "nuisance" and isinstance(check.expectation, Same):
+    if len(table) and check.role == "nuisance" and isinstance(check.expectation, Same):
         if not sweep.moved:
             yield "Every output was identical: the model is invariant, or it never saw the edit."
-        elif "flip_rate" in check.metrics and "decided" in ledger and np.ptp(ledger["decided"]) == 0 < len(ledger) - 1:
-            decided = "one class" if is_redacting() else experiment.kind.classes[ledger["decided"][0]]
+        elif "flip_rate" in check.metrics and "decided" in table and np.ptp(table["decided"]) == 0 < len(table) - 1:
+            decided = "one class" if is_redacting() else scorer.kind.classes[table["decided"][0]]
             yield f"Every row was decided as {decided}. Add a check that a constant model would fail."
-        elif "share" in experiment.kind.traits and experiment.kind.space in moving:
+        elif "share" in scorer.kind.traits and scorer.kind.space in moving:
             yield "Positions were compared as they are. If they should move with the input, add `expect: follows`."
-    yield from experiment.subject.model.notes
-    if note := experiment.subject.readings.note():
+    yield from scorer.predictor.model.notes
+    if note := scorer.predictor.readings.note():
         yield note
     if sweep.cut_off:
         yield f"The model's truncation cut off {plural(sweep.cut_off, 'edit')}, which did not count."
     if rounding.noise is not None:
         yield (
             f"The model is random: two runs on the same clean rows differ by {rounding.noise:.3g} on average "
-            f"(its noise, with {plural(experiment.subject.model.spec.samples or 1, 'sample')})."
+            f"(its noise, with {plural(scorer.predictor.model.spec.samples or 1, 'sample')})."
         )
-    baseline = bench.contract.baseline
+    baseline = session.contract.baseline
     if isinstance(baseline, ModelSpec) and check.compared_metrics:
-        digest = bench.weights_digest(baseline)
-        if baseline == bench.tested or (digest and digest == bench.weights_digest(bench.tested)):
+        digest = session.weights_digest(baseline)
+        if baseline == session.tested or (digest and digest == session.weights_digest(session.tested)):
             yield "The baseline has the same weights as the model."

@@ -13,8 +13,8 @@ from pytest_invariance._support.redaction import is_redacting
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import plural
 from pytest_invariance.contract.contract import Limit
-from pytest_invariance.engine.measure.scoring import Experiment
-from pytest_invariance.engine.measure.table import Ledger, Source, is_counted
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.measure.table import ScoreTable, Source, is_counted
 from pytest_invariance.metrics.base import Metric, Rate
 from pytest_invariance.results.verdict import Difference, Result, ResultStatus, Rule
 from pytest_invariance.stats.intervals import Bounds
@@ -52,23 +52,23 @@ class Stop:
     cutoffs: Mapping[tuple[int, int], int] = field(default_factory=dict)
 
 
-def judge(experiment: Experiment, ledger: Ledger, stop: Stop) -> list[Result]:
-    plan = experiment.plan
-    slices = sum(1 for partition in plan.partitions[1:] for _ in partition.split(ledger["row"]))
+def judge(scorer: Scorer, table: ScoreTable, stop: Stop) -> list[Result]:
+    plan = scorer.plan
+    slices = sum(1 for partition in plan.partitions[1:] for _ in partition.split(table["row"]))
     results = []
     # A model that is being recorded is its own baseline, so there is nothing to prove.
-    recording = plan.bench.settings.record and plan.check.compared_metrics and plan.check.evidence == "proven"
+    recording = plan.session.options.record and plan.check.compared_metrics and plan.check.evidence == "proven"
     evidence = "observed" if recording else plan.check.evidence
-    for name, metric in experiment.metrics.items():
+    for name, metric in scorer.metrics.items():
         limits = [limit for limit in plan.check.limits if limit.metric.name == name]
-        rows, scores = ledger.by_row(metric)
+        rows, scores = table.by_row(metric)
         references = {
-            limit.rule: ledger.by_row(metric, REFERENCES[limit.rule][0])[1]
+            limit.rule: table.by_row(metric, REFERENCES[limit.rule][0])[1]
             for limit in limits
             if limit.rule in REFERENCES
         }
         with guarded(f"the metric {name}"):
-            for slice_name, chosen, complete in _slices(experiment, rows, stop):
+            for slice_name, chosen, complete in _slices(scorer, rows, stop):
                 own = {rule: _part(values, chosen) for rule, values in references.items()}
                 case = _Case(metric, evidence, slice_name, slices, plan.groups, complete)
                 result = case.result(rows[chosen], _part(scores, chosen), limits, own)
@@ -82,8 +82,8 @@ def _part(scores: Array, chosen: Array) -> Array:
     return scores if len(chosen) == len(scores) else scores[chosen]
 
 
-def _slices(experiment: Experiment, rows: Array, stop: Stop) -> Iterator[tuple[str | None, Array, bool]]:
-    for index, partition in enumerate(experiment.plan.partitions):
+def _slices(scorer: Scorer, rows: Array, stop: Stop) -> Iterator[tuple[str | None, Array, bool]]:
+    for index, partition in enumerate(scorer.plan.partitions):
         for code, chosen in partition.split(rows):
             cutoff = stop.cutoffs.get((index, code))
             if cutoff is not None and stop.positions is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.overrides import mapping
-from pytest_invariance.errors import Place
+from pytest_invariance.errors import SourceLine
 from pytest_invariance.schema.yaml import plain, read_yaml, written
 
 Facts = dict[str, Any]
@@ -22,11 +22,11 @@ ENDINGS = (".lineage.yaml", ".lineage.yml", ".lineage.json")
 @dataclass(frozen=True)
 class TrainingRecord:
     keys: dict[Any, Any]
-    place: Place
+    place: SourceLine
 
     @classmethod
     def read(cls, file: Path) -> TrainingRecord:
-        place = Place(file, 1)
+        place = SourceLine(file, 1)
         return cls(mapping(read_yaml(file)[0], "the lineage", place), place)
 
     @classmethod

@@ -11,8 +11,8 @@ from pytest_invariance.contract.contract import Contract, Lineage
 from pytest_invariance.contract.overrides import mapping
 from pytest_invariance.engine.lineage.faults import faults_of
 from pytest_invariance.engine.lineage.record import Facts, TrainingRecord, differences, file_beside
-from pytest_invariance.engine.session import Bench
-from pytest_invariance.errors import InvarianceError, Place, shown_path
+from pytest_invariance.engine.session import ContractSession
+from pytest_invariance.errors import InvarianceError, SourceLine, shown_path
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import LineageReport, Verdict
 from pytest_invariance.schema.fields import File
@@ -31,17 +31,17 @@ _RANKS_LIKE = {
 _HASH = re.compile(r"(?:sha256:)?([0-9a-f]{7,64})")
 
 
-def run_lineage(bench: Bench, lineage: Lineage) -> Verdict:
-    record, cautions = _tested_record(bench, lineage)
+def run_lineage(session: ContractSession, lineage: Lineage) -> Verdict:
+    record, cautions = _tested_record(session, lineage)
     facts, faults = record.facts, faults_of(record)
-    cautions += _other_metric(facts, bench.contract)
-    if _gates_on(facts.get("selected_on"), record, bench):
+    cautions += _other_metric(facts, session.contract)
+    if _gates_on(facts.get("selected_on"), record, session):
         cautions.append(
             f"The checkpoint was chosen on {facts['selected_on']}, the very data that gates it, so these figures "
             "flatter it. Gate on rows that played no part in the choice."
         )
     changes = []
-    baseline = bench.contract.baseline
+    baseline = session.contract.baseline
     if isinstance(baseline, ModelSpec) and baseline.checkpoint:
         if theirs := TrainingRecord.beside(baseline.checkpoint.path):
             changes = [f"{key} {change}" for key, change in differences(theirs.facts, facts).items()]
@@ -62,18 +62,18 @@ def _capped(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_LINES], f"... and {rest:,} more"] if rest > 0 else lines
 
 
-def _tested_record(bench: Bench, lineage: Lineage) -> tuple[TrainingRecord, list[str]]:
+def _tested_record(session: ContractSession, lineage: Lineage) -> tuple[TrainingRecord, list[str]]:
     """A checkpoint that the run put in place of the contract's has its own record, if there is one beside it."""
     cautions = []
-    if bench.tested.checkpoint and bench.tested != bench.contract.model:
-        checkpoint = bench.tested.checkpoint.path
+    if session.tested.checkpoint and session.tested != session.contract.model:
+        checkpoint = session.tested.checkpoint.path
         if own := TrainingRecord.beside(checkpoint):
             return own, []
         cautions.append(
             f"This is the contract's record, which may not describe {shown_path(checkpoint)}. "
             f"Write that one's to {shown_path(file_beside(checkpoint))}."
         )
-    place = lineage.place or Place(bench.contract.path, 1)
+    place = lineage.place or SourceLine(session.contract.path, 1)
     if isinstance(lineage.value, str):
         return TrainingRecord.read(existing(File.written_as(lineage.value, place))), cautions
     return TrainingRecord(mapping(lineage.value, "`lineage`", place), place), cautions
@@ -93,16 +93,16 @@ def _other_metric(facts: Facts, contract: Contract) -> Iterator[str]:
         )
 
 
-def _gates_on(selected_on: object, record: TrainingRecord, bench: Bench) -> bool:
+def _gates_on(selected_on: object, record: TrainingRecord, session: ContractSession) -> bool:
     """By content, so that a copy under another name is found too."""
     if not isinstance(selected_on, str):
         return False
     with suppress(InvarianceError, OSError, ValueError):  # faults in the data are for the checks to report
-        gate = bench.contract.data.path
+        gate = session.contract.data.path
         if hashed := _HASH.fullmatch(selected_on.lower()):
-            return (digest_of(existing(gate)) if gate else bench.data.digest).startswith(hashed[1])
+            return (digest_of(existing(gate)) if gate else session.data.digest).startswith(hashed[1])
         # Training scripts write paths from where they ran, which is often the contract's folder.
-        paths = [File(selected_on, place).path for place in (record.place, Place(bench.contract.path, 1))]
+        paths = [File(selected_on, place).path for place in (record.place, SourceLine(session.contract.path, 1))]
         chosen = next((path for path in paths if path.exists()), None)
         if gate and chosen:
             return chosen.samefile(gate.path) or (chosen.is_file() and digest_of(chosen) == digest_of(gate.path))

@@ -5,38 +5,38 @@ from __future__ import annotations
 from pytest_invariance._support.lazy import Array
 from pytest_invariance.engine.measure.recording import recorded_scores
 from pytest_invariance.engine.measure.run import BaselineScores, scores_of
-from pytest_invariance.engine.measure.scoring import Experiment, Trial
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.schema.fields import File
 from pytest_invariance.transforms.chain import Edit
 
 
-def baseline_for(experiment: Experiment) -> tuple[BaselineScores | None, Experiment | None]:
-    """Where the baseline's scores come from, and its own experiment if it is live."""
-    plan, names = experiment.plan, experiment.check.compared_metrics
-    bench, source = plan.bench, plan.bench.contract.baseline
+def baseline_for(scorer: Scorer) -> tuple[BaselineScores | None, Scorer | None]:
+    """Where the baseline's scores come from, and its own scorer if it is live."""
+    plan, names = scorer.plan, scorer.check.compared_metrics
+    session, source = plan.session, plan.session.contract.baseline
     if not names or source is None:
         return None, None
-    if isinstance(source, File) and not bench.settings.record:
-        return recorded_scores(experiment, source, names), None
+    if isinstance(source, File) and not session.options.record:
+        return recorded_scores(scorer, source, names), None
     # While recording, the baseline is the model itself.
     if isinstance(source, File):
-        subject = bench.subject(bench.tested, plan.check)
+        predictor = session.predictor(session.tested, plan.check)
     else:
-        subject = bench.subject(source, plan.check, like=experiment.kind)
-    if subject is not experiment.subject and (why := plan.chain.why_unfit_to_rank()):
+        predictor = session.predictor(source, plan.check, like=scorer.kind)
+    if predictor is not scorer.predictor and (why := plan.chain.why_unfit_to_rank()):
         raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
-    both_decide = all("classes" in kind.traits for kind in (subject.kind, experiment.kind))
-    if subject.kind.traits != experiment.kind.traits and not both_decide:
+    both_decide = all("classes" in kind.traits for kind in (predictor.kind, scorer.kind))
+    if predictor.kind.traits != scorer.kind.traits and not both_decide:
         raise InvarianceError(
-            f"{subject.name} gives {subject.kind.name} and the model {experiment.kind.name}. Match them."
+            f"{predictor.name} gives {predictor.kind.name} and the model {scorer.kind.name}. Match them."
         )
-    live = Experiment(plan, subject)
-    if experiment.labels is not None:
-        live.labels = experiment.labels
+    live = Scorer(plan, predictor)
+    if scorer.labels is not None:
+        live.labels = scorer.labels
 
-    def scores(edit: Edit, draw: int, trial: Trial) -> dict[str, Array]:
-        seen = (trial if subject is experiment.subject else live.run(edit)).after
+    def scores(edit: Edit, draw: int, pair: OutputPair) -> dict[str, Array]:
+        seen = (pair if predictor is scorer.predictor else live.run(edit)).after
         return {name: scores_of(live.metrics[name], seen) for name in names}
 
-    return scores, None if subject is experiment.subject else live
+    return scores, None if predictor is scorer.predictor else live

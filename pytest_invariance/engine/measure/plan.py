@@ -11,7 +11,7 @@ from pytest_invariance._support.seeding import key_of
 from pytest_invariance.contract.contract import Check
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.engine.measure.slices import partitions
-from pytest_invariance.engine.session import Bench
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.stats.sample import Partition
 from pytest_invariance.transforms.chain import Edit
 
@@ -19,16 +19,16 @@ from pytest_invariance.transforms.chain import Edit
 class Plan:
     """A check, bound to the data: its rows, slices and draws. It needs no model."""
 
-    def __init__(self, bench: Bench, check: Check) -> None:
-        self.bench, self.check, self.data = bench, check, bench.data
-        self.rows = bench.rows(check)
+    def __init__(self, session: ContractSession, check: Check) -> None:
+        self.session, self.check, self.data = session, check, session.data
+        self.rows = session.rows(check)
         self.chain = check.chain.bound(self.data, self.rows)
-        self.partitions: list[Partition] = partitions(check.slices, self.rows, self.data, bench.aliases(check))
-        group = bench.contract.data.group
+        self.partitions: list[Partition] = partitions(check.slices, self.rows, self.data, session.aliases(check))
+        group = session.contract.data.group
         self.groups = self.data.groups([group]) if group else None
 
     def key(self, draw: int) -> int:
-        return key_of(self.bench.seed, self.check.family, draw)
+        return key_of(self.session.seed, self.check.family, draw)
 
     def edit(self, batch: Batch, draw: int) -> Edit:
         return self.chain.apply(batch, self.chain.draw(batch.rows, self.key(draw)))

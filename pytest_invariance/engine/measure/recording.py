@@ -16,8 +16,8 @@ from pytest_invariance.data.columns import holds_scalars
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.run import BaselineScores
-from pytest_invariance.engine.measure.scoring import Experiment, Trial
-from pytest_invariance.engine.measure.table import Ledger
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
 from pytest_invariance.results.verdict import Result
@@ -28,19 +28,19 @@ _FINGERPRINTED_ROWS = 32
 _TIME_UNITS = (None, "ns", "ms", "s")
 
 
-def record_scores(experiment: Experiment, ledger: Ledger, results: list[Result]) -> list[str]:
-    """Leaves the check's record on the bench, if the run asks for one, and says what that accepts."""
-    bench, check = experiment.plan.bench, experiment.check
-    file = bench.contract.baseline
-    if not (bench.settings.record and isinstance(file, File) and check.compared_metrics):
+def record_scores(scorer: Scorer, table: ScoreTable, results: list[Result]) -> list[str]:
+    """Leaves the check's record on the session, if the run asks for one, and says what that accepts."""
+    session, check = scorer.plan.session, scorer.check
+    file = session.contract.baseline
+    if not (session.options.record and isinstance(file, File) and check.compared_metrics):
         return []
-    key, path = _record_key(bench.contract.path, file.path, check.name), file.path
+    key, path = _record_key(session.contract.path, file.path, check.name), file.path
     whole = {
         each.metric: each.value for each in results if each.slice is None and each.metric in check.compared_metrics
     }
     values = {name: value and float(f"{value:.4g}") for name, value in whole.items()}
-    bench.records[key] = _record_of(experiment, ledger).model_copy(update={"values": values})
-    earlier = bench.once(("records", file), lambda: read_records(path)).get(key)
+    session.records[key] = _record_of(scorer, table).model_copy(update={"values": values})
+    earlier = session.once(("records", file), lambda: read_records(path)).get(key)
     was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
     accepted = ", ".join(f"{name} {value}{was.get(name, '')}" for name, value in values.items())
     return [f"Recorded as the baseline: {accepted}."]
@@ -50,15 +50,15 @@ def _record_key(contract: Path, record: Path, check: str) -> str:
     return f"{Path(os.path.relpath(contract, record.parent)).as_posix()}::{check}"
 
 
-def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> BaselineScores:
-    plan, path = experiment.plan, file.path
-    records = plan.bench.once(("records", file), lambda: read_records(path))
-    record = records.get(_record_key(plan.bench.contract.path, path, plan.check.name))
+def recorded_scores(scorer: Scorer, file: File, names: list[str]) -> BaselineScores:
+    plan, path = scorer.plan, file.path
+    records = plan.session.once(("records", file), lambda: read_records(path))
+    record = records.get(_record_key(plan.session.contract.path, path, plan.check.name))
     if record is None or not set(names) <= record.scores.keys():
         lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
         lack += f". It holds {listed(records, most=4)}" if records and record is None else ""
         raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
-    stale = [part for part, digest in _fingerprint(experiment).items() if record.fingerprint.get(part) != digest]
+    stale = [part for part, digest in _fingerprint(scorer).items() if record.fingerprint.get(part) != digest]
     # Release 0.1.0 hashed dates in whichever unit that version of pandas held them.
     if "data" in stale and any(_data_digest(plan, unit) == record.fingerprint.get("data") for unit in _TIME_UNITS):
         stale.remove("data")
@@ -68,22 +68,22 @@ def recorded_scores(experiment: Experiment, file: File, names: list[str]) -> Bas
         )
     stored = {name: _unpacked(record.scores[name], (len(plan.rows), plan.check.spec.draws), path) for name in names}
 
-    def scores(edit: Edit, draw: int, trial: Trial) -> dict[str, Array]:
+    def scores(edit: Edit, draw: int, pair: OutputPair) -> dict[str, Array]:
         return {name: values[np.searchsorted(plan.rows, edit.before.rows), draw] for name, values in stored.items()}
 
     return scores
 
 
-def _record_of(experiment: Experiment, ledger: Ledger) -> CheckRecord:
-    plan, scores = experiment.plan, {}
-    for name in experiment.check.compared_metrics:
-        own = ledger["model", name]
-        table = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
-        table[np.searchsorted(plan.rows, ledger["row"]), ledger["draw"]] = own
-        planes = table.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
-        scores[name] = Packed(shape=list(table.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
-    checkpoint = plan.bench.weights_digest(plan.bench.tested)
-    return CheckRecord(fingerprint=_fingerprint(experiment), checkpoint=checkpoint, scores=scores)
+def _record_of(scorer: Scorer, table: ScoreTable) -> CheckRecord:
+    plan, scores = scorer.plan, {}
+    for name in scorer.check.compared_metrics:
+        own = table["model", name]
+        dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
+        dense[np.searchsorted(plan.rows, table["row"]), table["draw"]] = own
+        planes = dense.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
+        scores[name] = Packed(shape=list(dense.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
+    checkpoint = plan.session.weights_digest(plan.session.tested)
+    return CheckRecord(fingerprint=_fingerprint(scorer), checkpoint=checkpoint, scores=scores)
 
 
 def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
@@ -96,22 +96,22 @@ def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
     raise InvarianceError(f"{shown_path(path)} is damaged. Restore it.\nOr: {RECORD_AGAIN}")
 
 
-def _fingerprint(experiment: Experiment) -> dict[str, str]:
-    plan, spec = experiment.plan, experiment.check.spec
+def _fingerprint(scorer: Scorer) -> dict[str, str]:
+    plan, spec = scorer.plan, scorer.check.spec
     # What a few rows became shows a change in the user's own transform too.
-    few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], experiment.device), 0).after
+    few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], scorer.device), 0).after
     edited = [
         plan.data.inputs[name].show(value, int(row), pictures=False).text
         for name, column in few.columns.items()
         for row, value in zip(few.rows, column, strict=True)
     ]
     varied = [[step.as_written() for step in plan.check.chain.steps], plan.check.expectation.as_written(), spec.draws]
-    classes = experiment.kind.options.classes
+    classes = scorer.kind.options.classes
     parts = {
         "rows": plan.rows.tolist(),
-        "transforms or draws": [varied, plan.bench.seed, edited] if plan.chain else None,
+        "transforms or draws": [varied, plan.session.seed, edited] if plan.chain else None,
         "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
-        "output": [experiment.subject.select, sorted(experiment.kind.traits & {"classes", "numbers", "text"})],
+        "output": [scorer.predictor.select, sorted(scorer.kind.traits & {"classes", "numbers", "text"})],
     }
     return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}
 
@@ -121,7 +121,7 @@ def _short_hash(part: object) -> str:
 
 
 def _data_digest(plan: Plan, time_unit: str | None) -> str:
-    labels = plan.bench.labels(plan.check)
+    labels = plan.session.labels(plan.check)
     names = [*plan.data.inputs, *([labels.name] if labels else [])]
     return _short_hash([_contents(plan.data, names, time_unit), labels and labels.label_map])
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.usercode import guarded
-from pytest_invariance.engine.measure.scoring import Experiment, Trial
-from pytest_invariance.engine.measure.table import Key, Ledger, Source
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.measure.table import Key, ScoreTable, Source
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.metrics.base import Metric, Observations
 from pytest_invariance.transforms.chain import Edit
@@ -17,8 +17,8 @@ from pytest_invariance.transforms.chain import Edit
 _MOST_KEPT_BYTES = 256
 """Outputs up to this size a row are kept for the examples. Larger ones are predicted again for those few rows."""
 
-BaselineScores = Callable[[Edit, int, Trial], dict[str, Array]]
-"""From an edit, the number of its draw and the model's trial: the baseline's scores, by metric."""
+BaselineScores = Callable[[Edit, int, OutputPair], dict[str, Array]]
+"""From an edit, the number of its draw and the model's pair: the baseline's scores, by metric."""
 
 
 def scores_of(metric: Metric, seen: Observations) -> Array:
@@ -36,70 +36,70 @@ def scores_of(metric: Metric, seen: Observations) -> Array:
 class Sweep:
     """May be asked for more rows after it has stopped."""
 
-    def __init__(self, experiment: Experiment, baseline: BaselineScores | None = None) -> None:
-        self.experiment, self.plan, self.baseline = experiment, experiment.plan, baseline
+    def __init__(self, scorer: Scorer, baseline: BaselineScores | None = None) -> None:
+        self.scorer, self.plan, self.baseline = scorer, scorer.plan, baseline
         self.read = np.zeros(len(self.plan.data), bool)
         self.cut_off = 0
         self.moved = self.found_something = False
-        self._parts: list[Ledger] = []
+        self._parts: list[ScoreTable] = []
 
     @property
-    def ledger(self) -> Ledger:
+    def table(self) -> ScoreTable:
         if len(self._parts) != 1:
-            self._parts = [Ledger.merged(self._parts)]
+            self._parts = [ScoreTable.merged(self._parts)]
         return self._parts[0]
 
-    def score(self, rows: Array) -> Ledger:
+    def score(self, rows: Array) -> ScoreTable:
         parts = []
-        for batch in self.plan.batches(rows, self.experiment.device, self.experiment.subject.chunk_rows):
+        for batch in self.plan.batches(rows, self.scorer.device, self.scorer.predictor.chunk_rows):
             with self._progress(batch.rows):
                 for draw in range(self.plan.check.spec.draws):
-                    edit, cut_off = self.experiment.counted(self.plan.edit(batch, draw))
+                    edit, cut_off = self.scorer.counted(self.plan.edit(batch, draw))
                     self.cut_off += cut_off
                     if len(edit):
                         parts.append(self._entries(edit, draw))
             self.read[batch.rows] = True
-        self._parts.append(Ledger.merged(parts))
+        self._parts.append(ScoreTable.merged(parts))
         return self._parts[-1]
 
     @contextmanager
     def _progress(self, rows: Array) -> Iterator[None]:
         """A chunk of texts can take minutes, so each batch that the model answers counts for its part of it."""
-        report, subject = self.plan.bench.settings.progress, self.experiment.subject
+        report, predictor = self.plan.session.options.progress, self.scorer.predictor
         if report:
             done, sent = int(self.read.sum()), 0
             edited = len(rows) * self.plan.check.spec.draws if self.plan.chain else 0
-            most = subject.unpredicted(rows) + edited
+            most = predictor.unpredicted(rows) + edited
 
             def advance(count: int) -> None:
                 nonlocal sent
                 sent += count
                 report(done + len(rows) * min(sent / max(most, 1), 1), len(self.plan.rows))
 
-            subject.on_batch = advance
+            predictor.on_batch = advance
         try:
             yield
         finally:
-            subject.on_batch = None
+            predictor.on_batch = None
 
-    def _entries(self, edit: Edit, draw: int) -> Ledger:
-        trial, metrics = self.experiment.run(edit), self.experiment.metrics
-        self.moved |= bool(trial.moved.any())
-        self.found_something |= trial.found_something
+    def _entries(self, edit: Edit, draw: int) -> ScoreTable:
+        pair, metrics = self.scorer.run(edit), self.scorer.metrics
+        self.moved |= bool(pair.moved.any())
+        self.found_something |= pair.found_something
         degraded = [limit.metric.name for limit in self.plan.check.limits if limit.rule == "max_degradation"]
         scores: dict[Source, dict[str, Array]] = {
-            "model": {name: scores_of(metric, trial.after) for name, metric in metrics.items()},
-            "untransformed": {name: scores_of(metrics[name], trial.before) for name in degraded},
-            "baseline": self.baseline(edit, draw, trial) if self.baseline else {},
+            "model": {name: scores_of(metric, pair.after) for name, metric in metrics.items()},
+            "untransformed": {name: scores_of(metrics[name], pair.before) for name in degraded},
+            "baseline": self.baseline(edit, draw, pair) if self.baseline else {},
         }
         columns: dict[Key, Array] = {"row": edit.before.rows, "draw": np.full(len(edit), draw, np.int16)}
         columns |= {(source, name): values for source, own in scores.items() for name, values in own.items()}
-        return Ledger(columns | _facts(trial))
+        return ScoreTable(columns | _facts(pair))
 
 
-def _facts(trial: Trial) -> dict[Key, Any]:
+def _facts(pair: OutputPair) -> dict[Key, Any]:
     """What the report of a failure needs to know of each entry."""
-    before, after, kind = trial.before, trial.after, trial.after.kind
+    before, after, kind = pair.before, pair.after, pair.after.kind
     comparison, labelled = after.given_comparison, after.given_labels is not None
     facts: dict[Key, Any] = {"severity": comparison.change if comparison else kind.margin(after.outputs)}
     if comparison:

@@ -15,7 +15,7 @@ Key = str | tuple[Source, str]
 
 
 @dataclass
-class Ledger:
+class ScoreTable:
     """Columns of equal length: "row", "draw", facts about the entry, and scores by their source and metric."""
 
     columns: dict[Key, Array] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Ledger:
         return key in self.columns
 
     @classmethod
-    def merged(cls, parts: Sequence[Ledger]) -> Ledger:
+    def merged(cls, parts: Sequence[ScoreTable]) -> ScoreTable:
         """In order of row and draw, so that no sum depends on the order in which rows were read."""
         parts = [part for part in parts if len(part)]
         if not parts:
@@ -40,8 +40,8 @@ class Ledger:
         shared = [key for key in parts[0].columns if all(key in part for part in parts)]
         return cls({key: joined([part[key] for part in parts])[order] for key in shared})
 
-    def take(self, indices: Array) -> Ledger:
-        return Ledger({key: column[indices] for key, column in self.columns.items()})
+    def take(self, indices: Array) -> ScoreTable:
+        return ScoreTable({key: column[indices] for key, column in self.columns.items()})
 
     def scores(self, metric: Metric, source: Source = "model") -> Array:
         """Each entry's score. For a metric that compares with the baseline, that comparison's."""
@@ -53,14 +53,14 @@ class Ledger:
 
     def by_row(self, metric: Metric, source: Source = "model") -> tuple[Array, Array]:
         """The rows and their scores, with each row's draws combined as the metric says."""
-        return combined(self["row"], self.scores(metric, source), metric.over_draws)
+        return reduce_draws(self["row"], self.scores(metric, source), metric.over_draws)
 
 
 def is_counted(scores: Array) -> Array:
     return np.asarray(~np.isnan(scores if scores.ndim == 1 else scores[:, 0]))
 
 
-def combined(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:
+def reduce_draws(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     if how == "pool" or len(starts) == len(rows):
         return rows, scores

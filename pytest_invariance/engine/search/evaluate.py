@@ -10,8 +10,8 @@ from typing import NamedTuple
 from pytest_invariance._support.lazy import np
 from pytest_invariance.data.columns import python_value
 from pytest_invariance.data.dataset import Batch
-from pytest_invariance.engine.measure.scoring import Experiment, Trial
-from pytest_invariance.engine.search.criterion import Breach, Grade
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.search.criterion import FailureCriterion, Grade
 from pytest_invariance.engine.search.space import Case, Space
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.schema.fields import name_of
@@ -19,12 +19,12 @@ from pytest_invariance.transforms.chain import Edit
 from pytest_invariance.transforms.model.base import Unvaried
 
 
-class Outcome(NamedTuple):
+class Evaluation(NamedTuple):
     case: Case
     grade: Grade = Grade.NO_EVIDENCE
     nearness: float = 0
     push: float = 0
-    """These two are `Breach.pressure`."""
+    """These two are `FailureCriterion.pressure`."""
 
     @property
     def breaks(self) -> bool:
@@ -43,33 +43,33 @@ def row_digest(batch: Batch, index: int, names: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
-class Trials:
-    def __init__(self, experiment: Experiment, breach: Breach) -> None:
-        self.experiment, self.breach, self.plan = experiment, breach, experiment.plan
+class Evaluator:
+    def __init__(self, scorer: Scorer, criterion: FailureCriterion) -> None:
+        self.scorer, self.criterion, self.plan = scorer, criterion, scorer.plan
         self.space = Space(self.plan.chain, self.plan.data)
         self.sent = self.cut_off = 0
         self.tried: set[int] = set()
         self.judged: set[int] = set()
         """The rows of all cases, and of those that were evidence."""
         self.moved = self.found_something = False
-        self._known: dict[Hashable, Outcome] = {}
+        self._known: dict[Hashable, Evaluation] = {}
 
-    def run(self, cases: Sequence[Case]) -> list[Outcome]:
+    def run(self, cases: Sequence[Case]) -> list[Evaluation]:
         together: dict[Hashable, list[int]] = defaultdict(list)
         for index, case in enumerate(cases):
             # A random model's draws depend on the batch, so only alone does a case give the same result twice.
-            together[case.dropped, self._model_of(case), self.experiment.subject.is_random and index].append(index)
-        outcomes: dict[int, Outcome] = {}
+            together[case.dropped, self._model_of(case), self.scorer.predictor.is_random and index].append(index)
+        evaluations: dict[int, Evaluation] = {}
         for indices in together.values():
-            for batch in self.plan.batches(np.array([cases[at].row for at in indices]), self.experiment.device):
+            for batch in self.plan.batches(np.array([cases[at].row for at in indices]), self.scorer.device):
                 here, indices = indices[: len(batch)], indices[len(batch) :]
-                outcomes.update(zip(here, self._run_batch(batch, [cases[at] for at in here]), strict=True))
-        return [outcomes[index] for index in range(len(cases))]
+                evaluations.update(zip(here, self._run_batch(batch, [cases[at] for at in here]), strict=True))
+        return [evaluations[index] for index in range(len(cases))]
 
     def _model_of(self, case: Case) -> Hashable:
         return (case.key, case.settings) if self.plan.chain.varies_model else None
 
-    def _run_batch(self, batch: Batch, cases: list[Case]) -> list[Outcome]:
+    def _run_batch(self, batch: Batch, cases: list[Case]) -> list[Evaluation]:
         edit = self.space.edit(batch, cases)
         edited = [name for name, column in edit.after.columns.items() if column is not batch[name]]
         identities = [
@@ -80,40 +80,42 @@ class Trials:
         self.tried.update(batch.rows.tolist())
         if new:
             indices = np.array(list(new.values()))
-            self._known.update(zip(new, self._outcomes(edit.take(indices), [cases[at] for at in indices]), strict=True))
+            self._known.update(zip(new, self._evaluate(edit.take(indices), [cases[at] for at in indices]), strict=True))
         return [self._known[identity]._replace(case=case) for identity, case in zip(identities, cases, strict=True)]
 
-    def _outcomes(self, edit: Edit, cases: list[Case]) -> list[Outcome]:
-        outcomes, (counted, cut_off) = list(map(Outcome, cases)), self.experiment.evidence(edit)
+    def _evaluate(self, edit: Edit, cases: list[Case]) -> list[Evaluation]:
+        evaluations, (counted, cut_off) = list(map(Evaluation, cases)), self.scorer.evidence(edit)
         self.cut_off += cut_off
         if not len(counted):
-            return outcomes
+            return evaluations
         try:
-            trial = self.experiment.run(edit.take(counted))
+            pair = self.scorer.run(edit.take(counted))
         except Unvaried:
-            return outcomes
+            return evaluations
         except InvarianceError as error:
             if case := next((cases[at] for at in counted if self._fails(edit.take(np.array([at])))), None):
                 error.message += f"\nThe search met it on row {case.row}, with {self.space.fixed(case)}."
             raise
-        for at, grade, *pressure in zip(counted, self.breach.grades(trial), *self.breach.pressure(trial), strict=True):
-            outcomes[at] = Outcome(cases[at], Grade(int(grade)), *map(float, pressure))
+        for at, grade, *pressure in zip(
+            counted, self.criterion.grades(pair), *self.criterion.pressure(pair), strict=True
+        ):
+            evaluations[at] = Evaluation(cases[at], Grade(int(grade)), *map(float, pressure))
         self.sent += len(counted)
-        self.judged.update(outcome.case.row for outcome in outcomes if outcome.grade != Grade.NO_EVIDENCE)
-        self.moved |= bool(trial.moved.any())
-        self.found_something |= trial.found_something
-        return outcomes
+        self.judged.update(evaluation.case.row for evaluation in evaluations if evaluation.grade != Grade.NO_EVIDENCE)
+        self.moved |= bool(pair.moved.any())
+        self.found_something |= pair.found_something
+        return evaluations
 
     def _fails(self, edit: Edit) -> bool:
         try:
-            self.experiment.run(edit)
+            self.scorer.run(edit)
         except InvarianceError:
             return True
         return False
 
-    def confirmed(self, case: Case) -> Trial | None:
+    def confirmed(self, case: Case) -> OutputPair | None:
         """The case alone, on a model that remembers no output, if it breaks the check again."""
-        subject = self.experiment.subject
-        afresh = Experiment(self.plan, subject.around(subject.model, subject.name))
-        trial = afresh.run(self.space.edit(self.plan.data.batch(np.array([case.row]), afresh.device), [case]))
-        return trial if self.breach.grades(trial)[0] >= Grade.BREAKS else None
+        predictor = self.scorer.predictor
+        afresh = Scorer(self.plan, predictor.around(predictor.model, predictor.name))
+        pair = afresh.run(self.space.edit(self.plan.data.batch(np.array([case.row]), afresh.device), [case]))
+        return pair if self.criterion.grades(pair)[0] >= Grade.BREAKS else None

@@ -10,9 +10,9 @@ from pytest_invariance._support.redaction import is_redacting
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.data.columns import is_gap
 from pytest_invariance.data.dataset import Batch
-from pytest_invariance.engine.explain.examples import shown
-from pytest_invariance.engine.measure.scoring import Trial
-from pytest_invariance.engine.search.evaluate import Trials
+from pytest_invariance.engine.explain.examples import render_row
+from pytest_invariance.engine.measure.scoring import OutputPair
+from pytest_invariance.engine.search.evaluate import Evaluator
 from pytest_invariance.engine.search.shrink import Trail
 from pytest_invariance.engine.search.space import Case
 from pytest_invariance.results.verdict import Counterexample
@@ -20,9 +20,9 @@ from pytest_invariance.results.verdict import Counterexample
 _MOST_RERUNS = 5
 
 
-class Finding(NamedTuple):
+class ConfirmedCase(NamedTuple):
     case: Case
-    trial: Trial
+    pair: OutputPair
     first: Case
     """What it was shrunk from."""
 
@@ -32,20 +32,22 @@ class Finding(NamedTuple):
         return self.first if self.case.dropped else self.case
 
 
-def confirmed(trials: Trials, trail: Trail) -> Finding | None:
+def confirmed(evaluator: Evaluator, trail: Trail) -> ConfirmedCase | None:
     """The smallest case that breaks the check again. One on the very boundary may not, in another batch."""
-    for outcome in [*trail[:0:-1][:_MOST_RERUNS], trail[0]]:
-        if trial := trials.confirmed(outcome.case):
-            return Finding(outcome.case, trial, trail[0].case)
+    for evaluation in [*trail[:0:-1][:_MOST_RERUNS], trail[0]]:
+        if pair := evaluator.confirmed(evaluation.case):
+            return ConfirmedCase(evaluation.case, pair, trail[0].case)
     return None
 
 
-def counterexample_of(trials: Trials, finding: Finding, origin: str, pin: str | None = None) -> Counterexample:
-    space, edit = trials.space, finding.trial.edit
+def counterexample_of(
+    evaluator: Evaluator, finding: ConfirmedCase, origin: str, pin: str | None = None
+) -> Counterexample:
+    space, edit = evaluator.space, finding.pair.edit
     steps = zip(space.kept(finding.case.dropped), edit, strict=True)
     idle = {at for at, step in steps if edit.chain.edits_rows and not step.after.differs_from(step.before)[0]}
     case = finding.case._replace(dropped=finding.case.dropped | idle)
-    contents = {} if is_redacting() else {**shown(trials.experiment, finding.trial, 0), "input": _input(edit.after)}
+    contents = {} if is_redacting() else {**render_row(evaluator.scorer, finding.pair, 0), "input": _input(edit.after)}
     return Counterexample(
         row=case.row,
         parameters={name: _as_json(value) for name, value in space.parameters(case).items()},

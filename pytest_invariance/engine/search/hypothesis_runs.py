@@ -43,7 +43,7 @@ def completed(draw: st.DrawFn, space: Space, batch: Batch, case: Case) -> Case:
 T = TypeVar("T")
 
 
-class Stop(BaseException):
+class StopExploring(BaseException):
     """Ends a run at once. Hypothesis would take an `Exception` for a failure, to be shrunk and run again."""
 
 
@@ -70,7 +70,7 @@ def isolated(folder: Path | None) -> Iterator[None]:
 
 
 def explore(strategy: SearchStrategy[T], visit: Callable[[T], object], seed: int, examples: int, *more: Phase) -> None:
-    """Visits values until `visit` is true or raises `Stop`. With `Phase.shrink`, it goes on to smaller ones."""
+    """Visits values until `visit` is true or raises `StopExploring`. `Phase.shrink` goes on to smaller ones."""
     failures: list[Exception] = []
 
     @hypothesis.seed(seed)
@@ -93,11 +93,11 @@ def explore(strategy: SearchStrategy[T], visit: Callable[[T], object], seed: int
             found = visit(value)
         except Exception as error:
             failures.append(error)
-            raise Stop from None
+            raise StopExploring from None
         if found:
-            raise _Found if Phase.shrink in more else Stop
+            raise _Found if Phase.shrink in more else StopExploring
 
-    with suppress(Stop, _Found, errors.Unsatisfiable):
+    with suppress(StopExploring, _Found, errors.Unsatisfiable):
         test()
     if failures:
         raise failures[0]

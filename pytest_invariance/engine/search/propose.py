@@ -15,7 +15,7 @@ from pytest_invariance._support.lazy import np
 from pytest_invariance.contract.spec import SearchSpec
 from pytest_invariance.engine.search import hypothesis_runs
 from pytest_invariance.engine.search.criterion import Grade
-from pytest_invariance.engine.search.evaluate import Outcome, Trials
+from pytest_invariance.engine.search.evaluate import Evaluation, Evaluator
 from pytest_invariance.engine.search.hypothesis_runs import explore
 from pytest_invariance.engine.search.rows import RowOrder, early
 from pytest_invariance.engine.search.shrink import Shrinker, Trail
@@ -26,19 +26,19 @@ _SPREADS = (0.003, 0.4)
 
 
 class Searcher(ABC):
-    def __init__(self, trials: Trials, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
-        self.trials, self.space, self.spec, self.rows, self.rng = trials, trials.space, spec, rows, rng
+    def __init__(self, evaluator: Evaluator, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
+        self.evaluator, self.space, self.spec, self.rows, self.rng = evaluator, evaluator.space, spec, rows, rng
 
     @abstractmethod
-    def run(self, cases: Sequence[Case]) -> list[Outcome]:
-        """One outcome for each case, which may be a saved one."""
+    def run(self, cases: Sequence[Case]) -> list[Evaluation]:
+        """One evaluation for each case, which may be a saved one."""
 
     @abstractmethod
-    def search(self) -> list[Outcome]:
+    def search(self) -> list[Evaluation]:
         """The cases that break the check, from the first batch that has any."""
 
     @abstractmethod
-    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
+    def shrunk(self, start: Evaluation, *, roam: bool) -> Trail:
         """With `roam`, it may move to another row or key."""
 
     def _key(self) -> int:
@@ -48,29 +48,31 @@ class Searcher(ABC):
 class ParameterSearcher(Searcher):
     """Each example of Hypothesis is one setting. The rest of its batch follows up leads and looks elsewhere."""
 
-    def __init__(self, trials: Trials, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
-        super().__init__(trials, spec, rows, rng)
-        self._leads: dict[str, list[Outcome]] = {"nearness": [], "push": []}
+    def __init__(self, evaluator: Evaluator, spec: SearchSpec, rows: RowOrder, rng: np.random.Generator) -> None:
+        super().__init__(evaluator, spec, rows, rng)
+        self._leads: dict[str, list[Evaluation]] = {"nearness": [], "push": []}
 
-    def run(self, cases: Sequence[Case]) -> list[Outcome]:
-        outcomes = self.trials.run(cases)
-        evidence = [outcome for outcome in outcomes if outcome.grade == Grade.HOLDS]
+    def run(self, cases: Sequence[Case]) -> list[Evaluation]:
+        evaluations = self.evaluator.run(cases)
+        evidence = [evaluation for evaluation in evaluations if evaluation.grade == Grade.HOLDS]
         for measure, leads in self._leads.items():
             distinct = {(lead.case.row, lead.case.settings, lead.push): lead for lead in [*leads, *evidence]}
             self._leads[measure] = heapq.nlargest(_LEADS, distinct.values(), attrgetter(measure))
-        return outcomes
+        return evaluations
 
-    def search(self) -> list[Outcome]:
-        found: list[Outcome] = []
+    def search(self) -> list[Evaluation]:
+        found: list[Evaluation] = []
         examples = iter(range(1, self.spec.examples + 1))
 
         def visit(drawn: tuple[int, tuple[float, ...]]) -> bool:
             proposed = [Case(row, *drawn) for row in self._rows_for_setting()]
             others = [self._other(turn, drawn[0]) for turn in range(self.spec.batch - len(proposed))]
-            outcomes = self.run([*proposed, *others])
-            if pushes := [outcome.push for outcome in outcomes[: len(proposed)] if outcome.grade == Grade.HOLDS]:
+            evaluations = self.run([*proposed, *others])
+            if pushes := [
+                evaluation.push for evaluation in evaluations[: len(proposed)] if evaluation.grade == Grade.HOLDS
+            ]:
                 hypothesis.target(max(pushes))
-            found.extend(outcome for outcome in outcomes if outcome.breaks)
+            found.extend(evaluation for evaluation in evaluations if evaluation.breaks)
             return bool(found) or next(examples) == self.spec.examples
 
         strategy = st.tuples(hypothesis_runs.keys(), hypothesis_runs.settings(self.space))
@@ -98,5 +100,5 @@ class ParameterSearcher(Searcher):
         settings = (axis.near(old, self.rng, spread) for axis, old in zip(self.space.axes, case.settings, strict=True))
         return Case(case.row, key if self.rng.random() < 0.5 else case.key, tuple(settings))
 
-    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
-        return Shrinker(self.trials, thorough=True).shrunk(start, self.rows.rows if roam else None)
+    def shrunk(self, start: Evaluation, *, roam: bool) -> Trail:
+        return Shrinker(self.evaluator, thorough=True).shrunk(start, self.rows.rows if roam else None)

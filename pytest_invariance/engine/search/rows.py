@@ -6,19 +6,19 @@ import itertools
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import positions_in
-from pytest_invariance.engine.measure.table import Ledger, combined
-from pytest_invariance.engine.search.evaluate import Trials
+from pytest_invariance.engine.measure.table import ScoreTable, reduce_draws
+from pytest_invariance.engine.search.evaluate import Evaluator
 
 
 class RowOrder:
-    """The check's rows, those nearest to a breach first."""
+    """The check's rows, those nearest to a criterion first."""
 
-    def __init__(self, trials: Trials, ledger: Ledger, rng: np.random.Generator) -> None:
+    def __init__(self, evaluator: Evaluator, table: ScoreTable, rng: np.random.Generator) -> None:
         self._rng = rng
-        rows = rng.permutation(trials.plan.rows)  # for the many that are equally near
-        rows = rows[np.argsort(_distances(trials, ledger)[rows], kind="stable")]
+        rows = rng.permutation(evaluator.plan.rows)  # for the many that are equally near
+        rows = rows[np.argsort(_distances(evaluator, table)[rows], kind="stable")]
         # A transform may apply to few rows, or have missed one by chance, so both orders share the first places.
-        changed = np.isin(rows, ledger["row"] if len(ledger) else [])
+        changed = np.isin(rows, table["row"] if len(table) else [])
         places = np.where(changed, np.cumsum(changed) - 1, np.arange(len(rows)))
         self.rows = rows[np.argsort(places, kind="stable")]
         self._queue = itertools.cycle(self.rows)
@@ -38,14 +38,14 @@ def early(rng: np.random.Generator, count: int) -> int:
     return min(int((count + 1) ** rng.random()), count) - 1
 
 
-def _distances(trials: Trials, ledger: Ledger) -> Array:
+def _distances(evaluator: Evaluator, table: ScoreTable) -> Array:
     """For a flip, each row's margin. Otherwise, how far the sweep's edit moved it, where there was one."""
-    experiment, plan = trials.experiment, trials.plan
+    scorer, plan = evaluator.scorer, evaluator.plan
     distances = np.full(len(plan.data), np.inf)
-    if trials.breach.fact != "flipped" and len(ledger):
-        rows, severity = combined(ledger["row"], ledger["severity"], "max")
+    if evaluator.criterion.fact != "flipped" and len(table):
+        rows, severity = reduce_draws(table["row"], table["severity"], "max")
         distances[rows] = -severity
-    elif "decision" in experiment.kind.traits:
-        for batch in plan.batches(plan.rows, experiment.device):
-            distances[batch.rows] = experiment.kind.margin(experiment.reference.clean(batch))
+    elif "decision" in scorer.kind.traits:
+        for batch in plan.batches(plan.rows, scorer.device):
+            distances[batch.rows] = scorer.kind.margin(scorer.reference.clean(batch))
     return distances

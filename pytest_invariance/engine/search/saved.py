@@ -17,7 +17,7 @@ from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.search.evaluate import row_digest
 from pytest_invariance.engine.search.space import Case, Space
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.results.writing import write_whole
+from pytest_invariance.results.writing import write_atomically
 from pytest_invariance.schema.yaml import place_of, written
 
 FORMAT = 1
@@ -60,7 +60,7 @@ def _as_case(plan: Plan, space: Space, saved: PinnedCase) -> Case:
 def pinned_cases(plan: Plan, space: Space, spec: SearchSpec) -> list[Case]:
     cases = []
     for index, saved in enumerate(spec.pinned):
-        place = place_of(plan.bench.contract.document, "checks", plan.check.family, "search", "pinned", index)
+        place = place_of(plan.session.contract.document, "checks", plan.check.family, "search", "pinned", index)
         try:
             cases.append(_as_case(plan, space, saved))
         except InvarianceError as error:
@@ -80,7 +80,7 @@ def pin_lines(space: Space, spec: SearchSpec, case: Case) -> str:
     return "\n  ".join(["search:", *lines])
 
 
-class Memory:
+class ReplayCache:
     """One file for each check, so that neither checks nor workers erase each other's cases.
 
     It is a cache: a file that cannot be read or written costs the replay and nothing else.
@@ -88,7 +88,7 @@ class Memory:
 
     def __init__(self, plan: Plan, space: Space, folder: Path | None) -> None:
         self.plan, self.space = plan, space
-        contract = Path(os.path.relpath(plan.bench.contract.path, plan.bench.settings.root)).as_posix()
+        contract = Path(os.path.relpath(plan.session.contract.path, plan.session.options.root)).as_posix()
         self.file = folder and folder / "counterexamples" / f"{key_of(contract, plan.check.name):016x}.json"
 
     def _saved(self) -> list[PinnedCase]:
@@ -114,4 +114,4 @@ class Memory:
         ]
         distinct = list({written(entry): entry for entry in entries}.values())[:_MOST_REMEMBERED]
         with suppress(OSError):
-            write_whole(self.file, json.dumps({"format": FORMAT, "cases": distinct}, default=str).encode())
+            write_atomically(self.file, json.dumps({"format": FORMAT, "cases": distinct}, default=str).encode())

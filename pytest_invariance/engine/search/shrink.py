@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.seeding import mixed
-from pytest_invariance.engine.search.evaluate import Outcome, Trials
-from pytest_invariance.engine.search.space import KEYS, Axis, Case, Span
+from pytest_invariance._support.seeding import splitmix64
+from pytest_invariance.engine.search.evaluate import Evaluation, Evaluator
+from pytest_invariance.engine.search.space import KEYS, Axis, Case, RangeAxis
 from pytest_invariance.errors import ContractError
 from pytest_invariance.transforms.chain import Chain
 
-Trail = list[Outcome]
+Trail = list[Evaluation]
 """Ever smaller cases that break the check."""
 
 _MOST_PASSES = 4
@@ -23,26 +23,26 @@ _THOROUGH_WIDTH, _FRUGAL_WIDTH = 16, 4
 _FRUGAL_PRECISION = 400
 
 
-def droppable(trials: Trials, case: Case, position: int) -> bool:
+def droppable(evaluator: Evaluator, case: Case, position: int) -> bool:
     """Whether the check still expects anything of the other steps: `rises` does not say which one is the signal."""
-    space, experiment = trials.space, trials.experiment
-    expectation, rest = experiment.check.expectation, space.kept(case.dropped | {position})
+    space, scorer = evaluator.space, evaluator.scorer
+    expectation, rest = scorer.check.expectation, space.kept(case.dropped | {position})
     if not rest or space.chain.varies_model or not expectation.holds_for_fewer_steps:
         return False
     try:
-        expectation.check(Chain(tuple(space.chain.steps[step] for step in rest)), type(experiment.kind))
+        expectation.check(Chain(tuple(space.chain.steps[step] for step in rest)), type(scorer.kind))
     except ContractError:
         return False
     return position not in space.strategies
 
 
 class Shrinker:
-    def __init__(self, trials: Trials, *, thorough: bool) -> None:
+    def __init__(self, evaluator: Evaluator, *, thorough: bool) -> None:
         """One that is not `thorough` spends about twenty rows on a parameter."""
-        self.trials, self.space, self.thorough = trials, trials.space, thorough
+        self.evaluator, self.space, self.thorough = evaluator, evaluator.space, thorough
         self.width = _THOROUGH_WIDTH if thorough and not self.space.chain.varies_model else _FRUGAL_WIDTH
 
-    def shrunk(self, start: Outcome, rival_rows: Array | None = None) -> Trail:
+    def shrunk(self, start: Evaluation, rival_rows: Array | None = None) -> Trail:
         """With `rival_rows`, it may end on one of those, or with other draws, where a smaller change is enough."""
         trail: Trail = []
         if rival_rows is not None:
@@ -50,14 +50,14 @@ class Shrinker:
         fewer = self._without_steps(trail[0] if trail else start)
         return trail if trail and len(fewer) == 1 else self._lowered(fewer)
 
-    def _breaking(self, cases: Sequence[Case], like: Outcome) -> Iterator[Outcome]:
-        return (outcome for outcome in self.trials.run(cases) if outcome.grade >= like.grade)
+    def _breaking(self, cases: Sequence[Case], like: Evaluation) -> Iterator[Evaluation]:
+        return (evaluation for evaluation in self.evaluator.run(cases) if evaluation.grade >= like.grade)
 
-    def _without_steps(self, start: Outcome) -> Trail:
+    def _without_steps(self, start: Evaluation) -> Trail:
         trail = [start]
         for position in reversed(range(len(self.space.chain.steps))):
             case = trail[-1].case
-            if droppable(self.trials, case, position):
+            if droppable(self.evaluator, case, position):
                 trail += self._breaking([case._replace(dropped=case.dropped | {position})], start)
         return trail
 
@@ -85,9 +85,9 @@ class Shrinker:
         while reach and breaks - holds > (precision if holds >= 0 else 1):
             distances = sorted({holds + 1 + (breaks - holds - 2) * at // (self.width - 1) for at in range(self.width)})
             cases = [_with(case, index, axis.setting(side * distance)) for distance in distances]
-            for distance, outcome in zip(distances, self.trials.run(cases), strict=True):
-                if outcome.grade >= trail[0].grade:
-                    trail.append(outcome)
+            for distance, evaluation in zip(distances, self.evaluator.run(cases), strict=True):
+                if evaluation.grade >= trail[0].grade:
+                    trail.append(evaluation)
                     breaks = distance
                     break
                 holds = distance
@@ -106,10 +106,12 @@ class Shrinker:
     def _rivals(self, case: Case, rows: list[int]) -> Iterator[Case]:
         """A slightly smaller change, in both directions, on other rows and with other draws."""
         axes = zip(self.space.axes_for(case.row), case.settings, strict=True)
-        positions = {at: axis.position(setting) for at, (axis, setting) in enumerate(axes) if isinstance(axis, Span)}
+        positions = {
+            at: axis.position(setting) for at, (axis, setting) in enumerate(axes) if isinstance(axis, RangeAxis)
+        }
         if not any(positions.values()):
             return
-        keys = [] if self.space.chain.varies_model else (mixed(case.key, np.arange(_RIVAL_ROWS)) % KEYS).tolist()
+        keys = [] if self.space.chain.varies_model else (splitmix64(case.key, np.arange(_RIVAL_ROWS)) % KEYS).tolist()
         for rival in [*(case._replace(row=row) for row in rows), *(case._replace(key=key) for key in keys)]:
             own = self.space.axes_for(rival.row)
             for share in (_RIVAL_SHARE, -_RIVAL_SHARE):

@@ -60,7 +60,7 @@ class Axis(ABC):
         return abs(self.position(setting)) / max(self.below, self.above, 1)
 
 
-class Span(Axis):
+class RangeAxis(Axis):
     def __init__(self, declared: Range, neutral: float) -> None:
         self.declared, self.width = declared, declared.high - declared.low
         self.origin = self._within(neutral)
@@ -92,7 +92,7 @@ class Span(Axis):
         return self._within(setting + max(self.width * spread, self.declared.whole) * rng.normal())
 
 
-class Choice(Axis):
+class ChoiceAxis(Axis):
     """Numbers are ordered by their distance from no change, and other values as the contract lists them."""
 
     def __init__(self, declared: OneOf, neutral: float) -> None:
@@ -211,7 +211,7 @@ class Space:
 
 
 def _axis(declared: Range | OneOf, neutral: float) -> Axis:
-    return Span(declared, neutral) if isinstance(declared, Range) else Choice(declared, neutral)
+    return RangeAxis(declared, neutral) if isinstance(declared, Range) else ChoiceAxis(declared, neutral)
 
 
 def _with_inputs(draws: Draws, inputs: Sequence[Any]) -> DrawnInputs:

@@ -14,8 +14,8 @@ from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import listed
 from pytest_invariance.engine.search import hypothesis_runs
 from pytest_invariance.engine.search.criterion import Grade
-from pytest_invariance.engine.search.evaluate import Outcome
-from pytest_invariance.engine.search.hypothesis_runs import Stop, explore
+from pytest_invariance.engine.search.evaluate import Evaluation
+from pytest_invariance.engine.search.hypothesis_runs import StopExploring, explore
 from pytest_invariance.engine.search.propose import Searcher
 from pytest_invariance.engine.search.shrink import Trail, droppable
 from pytest_invariance.engine.search.space import Case
@@ -34,16 +34,16 @@ class StrategySearcher(Searcher):
 
     _attempts = 0
 
-    def run(self, cases: Sequence[Case]) -> list[Outcome]:
+    def run(self, cases: Sequence[Case]) -> list[Evaluation]:
         return [self._worst_of(case) for case in cases]
 
-    def _worst_of(self, start: Case) -> Outcome:
+    def _worst_of(self, start: Case) -> Evaluation:
         drawn: list[Case] = []
         self._draw(start, drawn.append)
-        return max(self.trials.run(drawn), key=attrgetter("grade"), default=Outcome(start))
+        return max(self.evaluator.run(drawn), key=attrgetter("grade"), default=Evaluation(start))
 
     def _draw(self, start: Case, visit: Callable[[Case], object], *phases: Phase) -> None:
-        batch = self.space.data.batch(np.array([start.row]), self.trials.experiment.device)
+        batch = self.space.data.batch(np.array([start.row]), self.evaluator.scorer.device)
         settings = hypothesis_runs.settings(self.space)
 
         def case(draw: st.DrawFn) -> Case:
@@ -60,37 +60,37 @@ class StrategySearcher(Searcher):
                     "Take all randomness from the strategy, and keep no state between calls."
                 ) from None
 
-    def search(self) -> list[Outcome]:
+    def search(self) -> list[Evaluation]:
         examples, most = 0, self._attempts + self.spec.examples * _ATTEMPTS_AN_EXAMPLE
         while examples < self.spec.examples and self._attempts < most:
             row = self.rows.likely() if self.rng.random() < 1 / 3 else self.rows.in_turn()
-            outcome = self._worst_of(Case(row, self._key()))
-            if outcome.breaks:
-                return [outcome]
-            examples += outcome.grade != Grade.NO_EVIDENCE
+            evaluation = self._worst_of(Case(row, self._key()))
+            if evaluation.breaks:
+                return [evaluation]
+            examples += evaluation.grade != Grade.NO_EVIDENCE
             self._attempts += _ATTEMPTS_TO_START
         return []
 
-    def shrunk(self, start: Outcome, *, roam: bool) -> Trail:
+    def shrunk(self, start: Evaluation, *, roam: bool) -> Trail:
         trail = [start, *self._smaller(start.case, start.grade)]
         for position in reversed(range(len(self.space.chain.steps))):
             case = trail[-1].case
-            if droppable(self.trials, case, position):
+            if droppable(self.evaluator, case, position):
                 trail += self._smaller(case._replace(dropped=case.dropped | {position}), start.grade)
         return trail
 
     def _smaller(self, start: Case, grade: Grade) -> Trail:
-        """Repeats the run, whose outcomes are known, and lets Hypothesis shrink the input that broke the check."""
+        """Repeats the run, whose evaluations are known, and lets Hypothesis shrink the input that broke the check."""
         trail: Trail = []
-        most = self.trials.sent + _MOST_SHRINK_ROWS
+        most = self.evaluator.sent + _MOST_SHRINK_ROWS
 
         def breaks(case: Case) -> bool:
-            if self.trials.sent >= most:
-                raise Stop
-            (outcome,) = self.trials.run([case])
-            if outcome.grade >= grade:
-                trail.append(outcome)
-            return outcome.grade >= grade
+            if self.evaluator.sent >= most:
+                raise StopExploring
+            (evaluation,) = self.evaluator.run([case])
+            if evaluation.grade >= grade:
+                trail.append(evaluation)
+            return evaluation.grade >= grade
 
         self._draw(start, breaks, Phase.shrink)
         return trail

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_invariance._support.lazy import torch, torch_is_safe, torch_version
-from pytest_invariance._support.usercode import described
+from pytest_invariance._support.usercode import format_user_error
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.formats.archives import FETCH_AGAIN, require_trust
@@ -105,12 +105,13 @@ def unpickling() -> Iterator[list[str]]:
         raise
     except (ImportError, AttributeError) as error:
         raise InvarianceError(
-            f"it refers to code that cannot be imported here.\n{described(error)}\nInstall that, or put its module "
-            "beside the contract. A class defined in the training script itself must move to a module of its own."
+            f"it refers to code that cannot be imported here.\n{format_user_error(error)}\nInstall that, or put its "
+            "module beside the contract. A class defined in the training script must move to a module of its own."
         ) from error
     except Exception as error:
         raise InvarianceError(
-            f"it is truncated or corrupt, or from another version of its library. {FETCH_AGAIN}\n{described(error)}"
+            f"it is truncated or corrupt, or from another version of its library. {FETCH_AGAIN}\n"
+            f"{format_user_error(error)}"
         ) from error
     stale: list[Any] = [each.message for each in caught or () if each.category.__name__ == "InconsistentVersionWarning"]
     for warning in stale[:1]:

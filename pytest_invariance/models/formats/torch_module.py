@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from pytest_invariance._support.lazy import is_tensor, np, pd, torch
-from pytest_invariance._support.usercode import described
+from pytest_invariance._support.usercode import format_user_error
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError
@@ -100,7 +100,9 @@ class TorchModel(Model):
         except RuntimeError as error:
             if self.spec.grad or "not require grad" not in str(error):
                 raise
-            raise InvarianceError(f"it differentiates as it runs, so set `grad: true`.\n{described(error)}") from error
+            raise InvarianceError(
+                f"it differentiates as it runs, so set `grad: true`.\n{format_user_error(error)}"
+            ) from error
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         other = copy.copy(self)

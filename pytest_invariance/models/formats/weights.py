@@ -22,7 +22,7 @@ _MEND = "Check that `factory` and `args` build the model that was trained."
 Name = tuple[str, ...]
 
 
-class Entry(NamedTuple):
+class WeightsCandidate(NamedTuple):
     value: Any
     holder: Name
     """The name of the mapping that it is in."""
@@ -36,7 +36,7 @@ def _dotted(name: Name) -> str:
     return ".".join(name) or "."
 
 
-def entries_of(saved: Any) -> dict[Name, Entry]:
+def entries_of(saved: Any) -> dict[Name, WeightsCandidate]:
     """Nested mappings and prefixed keys are one thing here: a name in several parts."""
     walk = _walk(saved, (), 0)
     entries = dict(islice(walk, MOST_ENTRIES))
@@ -45,7 +45,7 @@ def entries_of(saved: Any) -> dict[Name, Entry]:
     return entries
 
 
-def _walk(saved: Any, holder: Name, depth: int) -> Iterator[tuple[Name, Entry]]:
+def _walk(saved: Any, holder: Name, depth: int) -> Iterator[tuple[Name, WeightsCandidate]]:
     if isinstance(saved, torch.nn.Module):
         saved = saved.state_dict()
     elif isinstance(saved, list | tuple) and len(saved) <= _LONGEST_LIST and any(isinstance(i, Mapping) for i in saved):
@@ -54,7 +54,7 @@ def _walk(saved: Any, holder: Name, depth: int) -> Iterator[tuple[Name, Entry]]:
         return
     for key, value in saved.items():
         name = (*holder, *_parts(key))
-        yield name, Entry(value, holder)
+        yield name, WeightsCandidate(value, holder)
         yield from _walk(value, name, depth + 1)
 
 
@@ -86,7 +86,7 @@ def _after(prefix: Name, name: Name) -> Name | None:
     return name[len(prefix) :] if name[: len(prefix)] == prefix else None
 
 
-def _under(where: str | None, entries: dict[Name, Entry]) -> dict[Name, Entry]:
+def _under(where: str | None, entries: dict[Name, WeightsCandidate]) -> dict[Name, WeightsCandidate]:
     tensors = [name for name, entry in entries.items() if is_tensor(entry.value)]
     if not tensors:
         raise InvarianceError("it holds no tensors. Save `model.state_dict()`.")
@@ -97,7 +97,9 @@ def _under(where: str | None, entries: dict[Name, Entry]) -> dict[Name, Entry]:
     return {name: entry for name, entry in entries.items() if _after(root, name)}
 
 
-def _prefix(module: torch.nn.Module, keys: dict[Name, str], entries: dict[Name, Entry], where: str | None) -> Name:
+def _prefix(
+    module: torch.nn.Module, keys: dict[Name, str], entries: dict[Name, WeightsCandidate], where: str | None
+) -> Name:
     """What comes before the module's own names. Where nothing fits, the nearest miss, for the error to be about."""
     found: dict[Name, dict[str, Any]] = defaultdict(dict)
     for name, entry in entries.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_invariance.report.compare import text as words
 from pytest_invariance.report.html.charts import Scale
 from pytest_invariance.report.html.page import render_page
-from pytest_invariance.results.comparison import Cell, Comparison, Measure
+from pytest_invariance.results.comparison import ArmComparison, ArmFigure, Measure
 
 _TONES = {
     **dict.fromkeys(["earned", "yes", "better"], "good"),
@@ -31,12 +31,12 @@ class Plot(NamedTuple):
     ticks: list[tuple[float, str]]
 
 
-def comparison_html(comparison: Comparison) -> str:
+def comparison_html(comparison: ArmComparison) -> str:
     return render_page("compare.html", comparison=comparison, words=words, tones=_TONES, plot_of=plot_of)
 
 
 def plot_of(measure: Measure) -> Plot:
-    def interval(cell: Cell) -> list[float]:
+    def interval(cell: ArmFigure) -> list[float]:
         ends = (cell.contrast.lower, cell.contrast.upper) if cell.contrast else ()
         return [measure.cells[0].spread.mean + end for end in ends if end is not None]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pytest_invariance._support.wording import listed, plural
 from pytest_invariance.report.figures import number, printable
 from pytest_invariance.report.lines import aligned
-from pytest_invariance.results.comparison import Arm, ArmVerdict, Cell, Comparison, Measure, Question, Spread
+from pytest_invariance.results.comparison import Arm, ArmComparison, ArmFigure, ArmVerdict, Measure, Question, Spread
 
 VERDICTS: dict[ArmVerdict, str] = {
     "control": "the control",
@@ -25,7 +25,7 @@ QUESTIONS: dict[Question | None, str] = {
 }
 
 
-def by_question(comparison: Comparison) -> Iterator[tuple[str, list[Measure]]]:
+def by_question(comparison: ArmComparison) -> Iterator[tuple[str, list[Measure]]]:
     for question, title in QUESTIONS.items():
         if measures := [measure for measure in comparison.measures if measure.question == question]:
             yield title, measures
@@ -47,7 +47,7 @@ def spread_text(spread: Spread | None, percent: bool = False) -> str:
     return number(spread.mean, percent) + deviation
 
 
-def contrast_text(cell: Cell, percent: bool) -> str:
+def contrast_text(cell: ArmFigure, percent: bool) -> str:
     def signed(value: float) -> str:
         return ("+" if value > 0 else "") + number(value, percent)
 
@@ -59,7 +59,7 @@ def contrast_text(cell: Cell, percent: bool) -> str:
     return f"{signed(contrast.difference)} ({signed(contrast.lower)} to {signed(contrast.upper)})"
 
 
-def standing_text(cell: Cell) -> str:
+def standing_text(cell: ArmFigure) -> str:
     slices = listed((name for name, _ in Counter(cell.slices).most_common()), most=2)
     return f"{cell.within_limit} of {len(cell.spread.values)} within the limit{f'; {slices}' if slices else ''}"
 
@@ -69,7 +69,7 @@ def seeds_text(arm: Arm) -> str:
     return f"{plural(len(arm.runs), 'seed')}{', paired' if arm.paired else ''}; every check passes on {passing}"
 
 
-def comparison_text(comparison: Comparison) -> str:
+def comparison_text(comparison: ArmComparison) -> str:
     control = comparison.arms[0].name
     sections = [
         [f"{comparison.contract}: mean ± standard deviation over seeds, and difference from {control} (95% interval)"],
@@ -95,7 +95,7 @@ def _measure(measure: Measure) -> list[str]:
     return [f"  {measure.check}: {measure_text(measure)}", *aligned(rows, "    ")]
 
 
-def _losses(comparison: Comparison) -> Iterator[str]:
+def _losses(comparison: ArmComparison) -> Iterator[str]:
     if any(arm.losses for arm in comparison.arms):
         names = ["train", "validation"]
         rows = [[arm.name, *(spread_text(arm.losses.get(name)) for name in names)] for arm in comparison.arms]

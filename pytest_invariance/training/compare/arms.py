@@ -14,13 +14,13 @@ from pytest_invariance.contract.contract import Contract
 from pytest_invariance.contract.overrides import mapping, model_with
 from pytest_invariance.contract.reader import read_model
 from pytest_invariance.engine.lineage.record import ENDINGS, Facts, TrainingRecord, flattened
-from pytest_invariance.errors import InvarianceError, Place, about, shown_path
+from pytest_invariance.errors import InvarianceError, SourceLine, about, shown_path
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.schema.fields import File
 from pytest_invariance.schema.files import existing
-from pytest_invariance.schema.yaml import Keys, place_of, read_yaml
+from pytest_invariance.schema.yaml import YamlMap, place_of, read_yaml
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ArmSpec:
     name: str
     source: str
     checkpoints: list[Checkpoint]
@@ -47,11 +47,11 @@ class Entrant:
         return [str(each.lineage["seed"]) for each in self.checkpoints if each.lineage and "seed" in each.lineage]
 
 
-def read_arms(sources: Sequence[tuple[str, str]], contract: Contract, registry: Registry) -> list[Entrant]:
+def read_arms(sources: Sequence[tuple[str, str]], contract: Contract, registry: Registry) -> list[ArmSpec]:
     """Each source is a name, and a pattern of checkpoints or a YAML file of `model` overrides."""
     if len(sources) < 2:
         raise InvarianceError("a comparison needs two arms or more. The first is the control.")
-    arms: dict[str, Entrant] = {}
+    arms: dict[str, ArmSpec] = {}
     for name, source in sources:
         if name in arms:
             raise InvarianceError(f"two arms are named {quoted(name)}. Rename one, or give it one pattern.")
@@ -68,7 +68,7 @@ def read_arms(sources: Sequence[tuple[str, str]], contract: Contract, registry: 
     return list(arms.values())
 
 
-def _read_arm(name: str, source: str, contract: Contract, registry: Registry) -> Entrant:
+def _read_arm(name: str, source: str, contract: Contract, registry: Registry) -> ArmSpec:
     overrides, pattern = (
         _overrides_in(existing(File(source))) if source.endswith((".yaml", ".yml")) else ({}, File(source))
     )
@@ -76,20 +76,20 @@ def _read_arm(name: str, source: str, contract: Contract, registry: Registry) ->
     copies = []
     for path in _matches(pattern):
         file = File(str(path))
-        keys = model_with(contract.document["model"], Keys(overrides).put("checkpoint", file, pattern.place))
+        keys = model_with(contract.document["model"], YamlMap(overrides).put("checkpoint", file, pattern.place))
         spec, digest = read_model(keys, "model", pattern.place, registry), checkpoint_digest(existing(file))
         if digest in checkpoints:
             copies.append(path)
         else:
             record = TrainingRecord.beside(path)
             checkpoints[digest] = Checkpoint(path, digest, spec, record.facts if record else None)
-    model = flattened({"model": Keys(keys, without=["checkpoint"])})
-    return Entrant(name, source, list(checkpoints.values()), copies, model)
+    model = flattened({"model": YamlMap(keys, without=["checkpoint"])})
+    return ArmSpec(name, source, list(checkpoints.values()), copies, model)
 
 
 def _overrides_in(file: Path) -> tuple[dict[Any, Any], File]:
-    keys = mapping(read_yaml(file)[0], "the file of `model` overrides", Place(file, 1))
-    place = place_of(keys, "checkpoint") or Place(file, 1)
+    keys = mapping(read_yaml(file)[0], "the file of `model` overrides", SourceLine(file, 1))
+    place = place_of(keys, "checkpoint") or SourceLine(file, 1)
     if not isinstance(keys.get("checkpoint"), str):
         raise InvarianceError("it needs a pattern at its top level, as in `checkpoint: runs/wide-*.pt`.", place)
     return keys, File.written_as(keys["checkpoint"], place)

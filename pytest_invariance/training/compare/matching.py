@@ -8,14 +8,14 @@ from pytest_invariance._support.wording import listed
 from pytest_invariance.engine.lineage.record import Facts, differences, file_beside
 from pytest_invariance.errors import shown_path
 from pytest_invariance.results.comparison import Spread
-from pytest_invariance.training.compare.arms import Entrant
+from pytest_invariance.training.compare.arms import ArmSpec
 from pytest_invariance.training.compare.measures import LARGEST, spread_of
 
 _NO_SETTING = ("seed", "loss", "tuning_trials")
 _ALWAYS_SETTINGS = ("optimizer", "regularizers")
 
 
-def partners_of(arm: Entrant, control: Entrant) -> list[int] | None:
+def partners_of(arm: ArmSpec, control: ArmSpec) -> list[int] | None:
     """For each checkpoint, the position of the control's with the same seed, if they all pair up."""
     counts = {len(arm.checkpoints), len(control.checkpoints), len(set(arm.seeds)), len(set(control.seeds))}
     if len(counts) > 1 or set(arm.seeds) != set(control.seeds):
@@ -23,7 +23,7 @@ def partners_of(arm: Entrant, control: Entrant) -> list[int] | None:
     return [control.seeds.index(seed) for seed in arm.seeds]
 
 
-def losses_of(arm: Entrant) -> dict[str, Spread]:
+def losses_of(arm: ArmSpec) -> dict[str, Spread]:
     """Only those that every checkpoint states."""
     losses = {}
     for name in ("train", "validation"):
@@ -34,16 +34,16 @@ def losses_of(arm: Entrant) -> dict[str, Spread]:
     return losses
 
 
-def _lineages(arm: Entrant) -> list[Facts]:
+def _lineages(arm: ArmSpec) -> list[Facts]:
     return [each.lineage for each in arm.checkpoints if each.lineage is not None]
 
 
-def _varying(arm: Entrant) -> set[str]:
+def _varying(arm: ArmSpec) -> set[str]:
     lineages = _lineages(arm)
     return {key for lineage in lineages for key in differences(lineages[0], lineage)}
 
 
-def changes_of(arm: Entrant, control: Entrant) -> dict[str, str]:
+def changes_of(arm: ArmSpec, control: ArmSpec) -> dict[str, str]:
     """A fact that varies from seed to seed, such as a date or the best epoch, is no setting of the arm."""
     changes = differences(control.model, arm.model)
     if _lineages(arm) and _lineages(control):
@@ -62,7 +62,7 @@ def _thing(key: str) -> str:
     return parts[1] if parts[0] == "regularizers" and parts[1:] else key
 
 
-def notices_on(arms: Sequence[Entrant]) -> Iterator[str]:
+def notices_on(arms: Sequence[ArmSpec]) -> Iterator[str]:
     control = arms[0]
     for arm in arms:
         yield from _within(arm)
@@ -88,7 +88,7 @@ def notices_on(arms: Sequence[Entrant]) -> Iterator[str]:
         yield "Whether the tuning budgets were equal is unknown: no lineage gives tuning_trials."
 
 
-def _within(arm: Entrant) -> Iterator[str]:
+def _within(arm: ArmSpec) -> Iterator[str]:
     if arm.copies:
         yield f"{arm.name}: a copy is no further seed, so these are left out: {listed(map(shown_path, arm.copies))}."
     if len(set(arm.seeds)) < len(arm.seeds):

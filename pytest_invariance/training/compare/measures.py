@@ -10,7 +10,7 @@ from typing import Literal
 from pytest_invariance._support.lazy import np, special
 from pytest_invariance.contract.contract import Check
 from pytest_invariance.metrics.base import Metric
-from pytest_invariance.results.comparison import Cell, Contrast, Direction, Measure, Question, Spread
+from pytest_invariance.results.comparison import ArmDifference, ArmFigure, Direction, Measure, Question, Spread
 from pytest_invariance.results.verdict import Result, Verdict
 
 LARGEST = 1e150
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-5
 
 
 @dataclass(frozen=True)
-class Scored:
+class ArmVerdicts:
     """An arm's verdicts on one check, one for each checkpoint."""
 
     arm: str
@@ -35,11 +35,11 @@ def spread_of(values: Sequence[float]) -> Spread:
     return Spread(values=list(values), mean=float(np.mean(values)), deviation=deviation)
 
 
-def contrast_of(arm: Spread, control: Spread, partners: Sequence[int] | None, better: str) -> Contrast:
+def contrast_of(arm: Spread, control: Spread, partners: Sequence[int] | None, better: str) -> ArmDifference:
     """Student's interval on the differences where the seeds pair up, and Welch's where they do not."""
     difference = arm.mean - control.mean
     if arm.deviation is None or control.deviation is None:
-        return Contrast(difference=difference)
+        return ArmDifference(difference=difference)
     samples = [np.subtract(arm.values, np.take(control.values, partners))] if partners else [arm.values, control.values]
     variances = [float(np.var(sample, ddof=1)) / len(sample) for sample in samples]
     half, total = 0.0, sum(variances)
@@ -51,7 +51,7 @@ def contrast_of(arm: Spread, control: Spread, partners: Sequence[int] | None, be
     direction: Direction = "unclear"
     if abs(difference) - half > _NEGLIGIBLE * max(abs(arm.mean), abs(control.mean)):
         direction = "better" if (difference < 0) == (better == "lower") else "worse"
-    return Contrast(difference=difference, lower=difference - half, upper=difference + half, direction=direction)
+    return ArmDifference(difference=difference, lower=difference - half, upper=difference + half, direction=direction)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _question(check: Check, metric: type[Metric]) -> Question | None:
     return "steadiness" if check.role and "labels" not in metric.needs else "outcome"
 
 
-def measures_of(check: Check, arms: Sequence[Scored], *, has_say: bool) -> Iterator[Measure]:
+def measures_of(check: Check, arms: Sequence[ArmVerdicts], *, has_say: bool) -> Iterator[Measure]:
     for name, metric in check.metrics.items():
         aim = _Aim.of(metric, {limit.rule: limit.value for limit in check.limits if limit.metric is metric})
         for worst_slice in (False, True):
@@ -99,7 +99,7 @@ def measures_of(check: Check, arms: Sequence[Scored], *, has_say: bool) -> Itera
                 continue  # the check has no slices, or none on which this metric is defined
             spreads = [spread_of([aim.figure(result) for result in own]) for own in results]
             cells = [
-                Cell(
+                ArmFigure(
                     arm=arm.arm,
                     spread=spread,
                     contrast=None if arm is arms[0] else contrast_of(spread, spreads[0], arm.partners, aim.better),

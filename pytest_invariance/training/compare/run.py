@@ -10,16 +10,16 @@ from pytest_invariance._support.usercode import guarded
 from pytest_invariance.contract.contract import Contract
 from pytest_invariance.engine.check import run_check
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.scoring import Experiment
-from pytest_invariance.engine.session import Bench, Settings
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.session import ContractSession, RunOptions
 from pytest_invariance.errors import InvarianceError, about, shown_path
 from pytest_invariance.registry import Registry
-from pytest_invariance.results.comparison import Arm, Comparison, Measure, Run
+from pytest_invariance.results.comparison import Arm, ArmComparison, Measure, Run
 from pytest_invariance.results.report import library_versions
 from pytest_invariance.results.verdict import Verdict
-from pytest_invariance.training.compare.arms import Checkpoint, Entrant
+from pytest_invariance.training.compare.arms import ArmSpec, Checkpoint
 from pytest_invariance.training.compare.matching import changes_of, losses_of, notices_on, partners_of
-from pytest_invariance.training.compare.measures import LARGEST, Scored, measures_of
+from pytest_invariance.training.compare.measures import LARGEST, ArmVerdicts, measures_of
 from pytest_invariance.training.compare.verdict import findings_on, verdict_from
 
 Verdicts = dict[str, Verdict]
@@ -28,33 +28,34 @@ Verdicts = dict[str, Verdict]
 
 def compare(
     contract: Contract,
-    arms: Sequence[Entrant],
+    arms: Sequence[ArmSpec],
     registry: Registry,
-    settings: Settings,
+    options: RunOptions,
     announce: Callable[[Path], None] = lambda checkpoint: None,
-) -> Comparison:
+) -> ArmComparison:
     """The first arm is the control. Any error ends it: the seeds that survive are no fair sample of an arm."""
-    bench = Bench(contract, registry, replace(settings, full=True))
+    session = ContractSession(contract, registry, replace(options, full=True))
     verdicts: dict[str, list[Verdicts]] = {arm.name: [] for arm in arms}
-    with bench.open():
-        data = bench.data
+    with session.open():
+        data = session.data
         for arm in arms:
             for checkpoint in arm.checkpoints:
                 announce(checkpoint.path)
                 with about(f"the arm {arm.name}, checkpoint {shown_path(checkpoint.path)}"):
-                    verdicts[arm.name].append(_verdicts_on(checkpoint, bench))
+                    verdicts[arm.name].append(_verdicts_on(checkpoint, session))
         objections = {check.name: check.chain.why_unfit_to_rank() for check in contract.checks}
     measures: list[Measure] = []
     for check in contract.checks:
         scored = [
-            Scored(arm.name, [own[check.name] for own in verdicts[arm.name]], partners_of(arm, arms[0])) for arm in arms
+            ArmVerdicts(arm.name, [own[check.name] for own in verdicts[arm.name]], partners_of(arm, arms[0]))
+            for arm in arms
         ]
         measures += measures_of(check, scored, has_say=not objections[check.name])
-    return Comparison(
+    return ArmComparison(
         contract=shown_path(contract.path),
         contract_digest=contract.digest,
         data_digest=data.digest,
-        seed=bench.seed,
+        seed=session.seed,
         versions=library_versions(),
         arms=[_judged(arms, position, verdicts[arm.name], measures) for position, arm in enumerate(arms)],
         measures=measures,
@@ -65,14 +66,14 @@ def compare(
     )
 
 
-def _verdicts_on(checkpoint: Checkpoint, bench: Bench) -> Verdicts:
-    """One bench serves them all, so the data and the baseline are loaded once, and one checkpoint is held at a time."""
-    previous, bench.tested = bench.tested, checkpoint.spec
-    bench.release(previous)
+def _verdicts_on(checkpoint: Checkpoint, session: ContractSession) -> Verdicts:
+    """The data and the baseline are loaded once, and one checkpoint is held at a time."""
+    previous, session.tested = session.tested, checkpoint.spec
+    session.release(previous)
     verdicts = {}
-    for check in bench.contract.checks:
+    for check in session.contract.checks:
         with about(f"check {check.name}"), guarded("it"):
-            verdict = run_check(Experiment(Plan(bench, check), bench.subject(bench.tested, check)), tested=False)
+            verdict = run_check(Scorer(Plan(session, check), session.predictor(session.tested, check)), tested=False)
             _require_figures(verdict)
         verdicts[check.name] = verdict
     return verdicts
@@ -86,7 +87,7 @@ def _require_figures(verdict: Verdict) -> None:
             raise InvarianceError(f"{result.metric} is {result.value:.3g}. Training diverged: mend that run.")
 
 
-def _judged(arms: Sequence[Entrant], position: int, verdicts: Sequence[Verdicts], measures: Sequence[Measure]) -> Arm:
+def _judged(arms: Sequence[ArmSpec], position: int, verdicts: Sequence[Verdicts], measures: Sequence[Measure]) -> Arm:
     arm, control = arms[position], arms[0]
     runs = [
         Run(

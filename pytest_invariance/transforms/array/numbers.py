@@ -80,7 +80,7 @@ class Arithmetic(ArrayTransform):
         return means
 
 
-class Add(Arithmetic):
+class ArrayAdd(Arithmetic):
     """Adds a number at every position."""
 
     name = "add"
@@ -90,7 +90,7 @@ class Add(Arithmetic):
         return self._typical(before, after, np.subtract, 0)
 
 
-class Multiply(Arithmetic):
+class ArrayMultiply(Arithmetic):
     """Multiplies every position by a number."""
 
     name = "multiply"
@@ -101,7 +101,7 @@ class Multiply(Arithmetic):
         return self._typical(before, after, np.divide, 1)
 
 
-class Noise(ArrayTransform):
+class ArrayNoise(ArrayTransform):
     """Adds Gaussian noise, drawn apart for each position."""
 
     name = "noise"
@@ -128,7 +128,7 @@ class Drift(ArrayTransform):
         return computed(np.add, stack, along(ramps, axis, stack), None)
 
 
-class Missing(ArrayTransform):
+class ArrayMissing(ArrayTransform):
     """Empties some steps, chosen at random. The chosen channels lose the same steps."""
 
     name = "missing"

@@ -12,10 +12,10 @@ from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.cells import CELL_TYPES, is_whole, numbers_in, retyped
-from pytest_invariance.errors import InvarianceError, Place, about
+from pytest_invariance.errors import InvarianceError, SourceLine, about
 from pytest_invariance.schema.fields import Names, NonNegative, Number, Whole
 from pytest_invariance.schema.parameters import Fixed, Param
-from pytest_invariance.schema.yaml import Keys
+from pytest_invariance.schema.yaml import YamlMap
 from pytest_invariance.transforms.arithmetic import Clip, computed, narrowed
 from pytest_invariance.transforms.base import Transform
 from pytest_invariance.transforms.draws import Draws
@@ -123,8 +123,8 @@ class Round(NumberTransform):
     )
 
     @classmethod
-    def spelled_out(cls, body: Any, place: Place | None) -> Keys:
-        return super().spelled_out(Keys().put("column", body, place) if isinstance(body, str) else body, place)
+    def spelled_out(cls, body: Any, place: SourceLine | None) -> YamlMap:
+        return super().spelled_out(YamlMap().put("column", body, place) if isinstance(body, str) else body, place)
 
     def edit(self, numbers: Array, draws: Draws, column: str) -> Array:
         result = numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from pytest_invariance._support.lazy import Array, np, pd
-from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance._support.wording import listed, quoted
 from pytest_invariance.data.columns import Column, objects
 from pytest_invariance.data.dataset import Batch, Dataset
@@ -64,7 +64,7 @@ class Permute(ValueTransform):
 
         @lru_cache(max(_KEPT_DONORS // len(data), 32))  # a check that stops early asks for each draw again and again
         def deal(key: int) -> Array:
-            shuffled, donors = np.argsort(mixed(key, rows)), np.empty(len(data), np.int32)
+            shuffled, donors = np.argsort(splitmix64(key, rows)), np.empty(len(data), np.int32)
             if groups is None:
                 donors[rows] = rows[shuffled]
             else:

@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pytest_invariance._support.lazy import np
-from pytest_invariance._support.seeding import mixed
+from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance.positions.text import Splice
 from pytest_invariance.schema.fields import Whole
 from pytest_invariance.schema.parameters import Fixed, Param
@@ -71,7 +71,7 @@ class Slips(TextTransform):
 
     def _in_order(self, text: str, draws: Draws, index: int) -> Iterator[Splice]:
         sites, taken = list(self.sites().finditer(text)), set[int]()
-        for at in np.argsort(mixed(draws.seeds[index], np.arange(len(sites)))):
+        for at in np.argsort(splitmix64(draws.seeds[index], np.arange(len(sites)))):
             slip = self.slip(sites[at], draws, index)
             # Two that touch could undo each other, so the offsets at both edges are taken too.
             if taken.isdisjoint(offsets := range(slip.start, slip.end + 1)):

@@ -11,7 +11,7 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.wording import plural
 from pytest_invariance.data.columns import objects
-from pytest_invariance.data.formats.delimited.layout import Fields, Layout, Record
+from pytest_invariance.data.formats.delimited.layout import CsvRecord, Fields, FileLayout
 from pytest_invariance.data.formats.delimited.numbers import is_number
 from pytest_invariance.data.spec import CsvOptions
 from pytest_invariance.errors import InvarianceError
@@ -23,7 +23,7 @@ _TOTAL = re.compile(
 )
 
 
-def refuse_ragged_rows(layout: Layout) -> None:
+def refuse_ragged_rows(layout: FileLayout) -> None:
     """A short row may have lost a field anywhere, and a long one gained it anywhere."""
     fewest, most = layout.named_width, len(layout.names)
     for row, record in enumerate(layout.records()):
@@ -31,7 +31,7 @@ def refuse_ragged_rows(layout: Layout) -> None:
             raise InvarianceError(_ragged(layout, record, first=row == 0))
 
 
-def _ragged(layout: Layout, record: Record, *, first: bool) -> str:
+def _ragged(layout: FileLayout, record: CsvRecord, *, first: bool) -> str:
     width = layout.named_width
     if record.last_line > record.line:
         return f"the quote that opens on line {record.line} runs on to line {record.last_line}. Close it. {_NO_QUOTING}"
@@ -47,13 +47,13 @@ def _ragged(layout: Layout, record: Record, *, first: bool) -> str:
     )
 
 
-def refuse_open_quote(layout: Layout) -> NoReturn:
+def refuse_open_quote(layout: FileLayout) -> NoReturn:
     last = max((record.line for record in layout.records()), default=layout.skipped + 1)
     raise InvarianceError(f"the quote that opens on line {last} never closes. Close it. {_NO_QUOTING}")
 
 
 def refuse_lost_or_false_rows(
-    layout: Layout, parsed: Sequence[Array | Fields], options: CsvOptions, *, is_csv: bool
+    layout: FileLayout, parsed: Sequence[Array | Fields], options: CsvOptions, *, is_csv: bool
 ) -> None:
     texts = {index: column for index, column in enumerate(parsed) if isinstance(column, Fields)}
     if len(texts) == len(parsed) > 1:
@@ -64,7 +64,7 @@ def refuse_lost_or_false_rows(
         _refuse_total(layout, texts)
 
 
-def _refuse_repeated_header(layout: Layout, columns: Mapping[int, Fields]) -> None:
+def _refuse_repeated_header(layout: FileLayout, columns: Mapping[int, Fields]) -> None:
     """As in files that were joined end to end."""
     repeats: Array = np.ones(len(columns[0]), bool)
     for index, column in columns.items():
@@ -75,7 +75,7 @@ def _refuse_repeated_header(layout: Layout, columns: Mapping[int, Fields]) -> No
     raise InvarianceError(f"line {layout.record(int(repeats.argmax())).line} is the header again. Remove it.")
 
 
-def _refuse_total(layout: Layout, columns: Mapping[int, Fields]) -> None:
+def _refuse_total(layout: FileLayout, columns: Mapping[int, Fields]) -> None:
     """A word that earlier rows hold too is one of the column's values."""
     for index, column in columns.items():
         text = column.texts[column.codes[-1]].strip()
@@ -87,7 +87,7 @@ def _refuse_total(layout: Layout, columns: Mapping[int, Fields]) -> None:
             )
 
 
-def _refuse_merged_rows(layout: Layout, columns: Mapping[int, Fields], *, is_csv: bool) -> None:
+def _refuse_merged_rows(layout: FileLayout, columns: Mapping[int, Fields], *, is_csv: bool) -> None:
     """Two bare quotes make one valid field of all the rows between them."""
     spanning = [(i, code) for i, column in columns.items() for code, text in enumerate(column.texts) if "\n" in text]
     if not spanning:

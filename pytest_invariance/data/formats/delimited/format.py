@@ -13,10 +13,10 @@ from pytest_invariance._support.wording import listed, quoted, unknown
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.formats.base import USE_LOAD, DataFormat, Table
 from pytest_invariance.data.formats.delimited import faults
-from pytest_invariance.data.formats.delimited.layout import Fields, Layout, find_layout
+from pytest_invariance.data.formats.delimited.layout import Fields, FileLayout, find_layout
 from pytest_invariance.data.formats.delimited.parsing import parse
 from pytest_invariance.data.formats.delimited.readings import distinct_readings
-from pytest_invariance.data.formats.delimited.sources import WORKBOOKS, Source, from_text, from_workbook
+from pytest_invariance.data.formats.delimited.sources import WORKBOOKS, DelimitedSource, from_text, from_workbook
 from pytest_invariance.data.formats.delimited.tidy import TextColumn, Tidied, without_markers
 from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, Reading
 from pytest_invariance.data.spec import CellType, CsvOptions, DataSpec, Usage
@@ -64,7 +64,7 @@ def _fields_of_any_size() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _read(source: Source, usage: Usage, ending: str) -> tuple[dict[str, Column], dict[str, list[Reading]]]:
+def _read(source: DelimitedSource, usage: Usage, ending: str) -> tuple[dict[str, Column], dict[str, list[Reading]]]:
     options = source.options
     layout = find_layout(source.content, options, usage.named, tabs=ending == ".tsv")
     if not (layout.names and layout.sample):
@@ -95,7 +95,7 @@ def _read(source: Source, usage: Usage, ending: str) -> tuple[dict[str, Column],
 
 
 def _tidied(
-    layout: Layout,
+    layout: FileLayout,
     parsed: dict[str, Array | Fields],
     declared: list[CellType | None],
     options: CsvOptions,
@@ -133,7 +133,7 @@ def _tidied(
 
 
 def _as_pandas_splits_it(
-    layout: Layout, options: CsvOptions, as_text: list[int], parsed: list[Array | Fields]
+    layout: FileLayout, options: CsvOptions, as_text: list[int], parsed: list[Array | Fields]
 ) -> list[Array | Fields]:
     """By default pandas keeps padding, and heeds quotes in a TSV too. A split that loses rows trained no model."""
     default = replace(layout, quote='"' if options.quote is None else options.quote, skips_padding=False)
@@ -161,7 +161,7 @@ def _distinct_names(header: Collection[str], usage: Usage) -> list[str]:
     return names
 
 
-def _declared_types(names: list[str], source: Source, usage: Usage) -> list[CellType | None]:
+def _declared_types(names: list[str], source: DelimitedSource, usage: Usage) -> list[CellType | None]:
     options = source.options
     for key, columns in [("types", options.types), ("cells", options.cells)]:
         for name in columns if isinstance(columns, dict) else ():

@@ -25,7 +25,7 @@ _MOST_TITLE_LINES = 50
 _MOST_UNNAMED_COLUMNS = 64  # at the end of a header, where a spreadsheet may have left thousands
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     line: int
     last_line: int
     fields: list[str]
@@ -52,7 +52,7 @@ class Fields:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     content: bytes
     """In UTF-8, with plain newlines."""
     delimiter: str
@@ -65,7 +65,7 @@ class Layout:
     @property
     def named_width(self) -> int:
         """The number of columns, without the unnamed ones at the end."""
-        return Record(0, 0, list(self.names)).extent
+        return CsvRecord(0, 0, list(self.names)).extent
 
     @property
     def dialect(self) -> dict[str, Any]:
@@ -79,29 +79,29 @@ class Layout:
             pass
         return stream
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[CsvRecord]:
         """The rows that are not empty."""
         reader, line = csv.reader(map(bytes.decode, self.body()), **self.dialect), self.skipped
         for fields in reader:
             first, line, fields = line + 1, self.skipped + reader.line_num, [field.strip() for field in fields]
             if any(fields):
-                yield Record(first, line, fields)
+                yield CsvRecord(first, line, fields)
 
     @cached_property
-    def sample(self) -> list[Record]:
+    def sample(self) -> list[CsvRecord]:
         return list(itertools.islice(self.records(), _SAMPLE_ROWS))
 
-    def record(self, row: int) -> Record:
+    def record(self, row: int) -> CsvRecord:
         return next(itertools.islice(self.records(), row, None))
 
 
-class _Candidate(NamedTuple):
+class _HeaderCandidate(NamedTuple):
     """The top of a file under one delimiter."""
 
     delimiter: str
-    titles: list[Record]
-    header: Record
-    rows: list[Record]
+    titles: list[CsvRecord]
+    header: CsvRecord
+    rows: list[CsvRecord]
     known: int
     """How many of the header's names the contract mentions."""
 
@@ -117,17 +117,17 @@ class _Candidate(NamedTuple):
         return self.known, believable, fit >= 0.5 or len(self.rows) < 3, fields, fit
 
 
-def find_layout(content: bytes, options: CsvOptions, named: Collection[str], *, tabs: bool) -> Layout:
+def find_layout(content: bytes, options: CsvOptions, named: Collection[str], *, tabs: bool) -> FileLayout:
     quote = ("" if tabs else '"') if options.quote is None else options.quote
     skipped, candidates = options.skip_rows or 0, []
     if options.skip_footer:
         above, *footer = content.rstrip().rsplit(b"\n", options.skip_footer)
         content = above if len(footer) == options.skip_footer else b""
     for delimiter in options.delimiter or [mark for mark in _DELIMITERS if mark != quote]:
-        if not (records := Layout(content, delimiter, quote, skipped).sample):
-            return Layout(content, delimiter, quote, skipped)
+        if not (records := FileLayout(content, delimiter, quote, skipped).sample):
+            return FileLayout(content, delimiter, quote, skipped)
         if options.names:
-            records.insert(0, Record(skipped, skipped, options.names))
+            records.insert(0, CsvRecord(skipped, skipped, options.names))
         declared = options.names is not None or options.skip_rows is not None
         candidates.append(_candidate(delimiter, records, named, 0 if declared else _MOST_TITLE_LINES))
     best = max(candidates, key=lambda candidate: candidate.merit)
@@ -140,10 +140,10 @@ def find_layout(content: bytes, options: CsvOptions, named: Collection[str], *, 
         if not quote and options.quote is None and any(name[:1] == name[-1:] == '"' for name in header.fields):
             raise InvarianceError("its header is in quotes, which a TSV does not have. Set data.csv.quote to '\"'.")
     width = min(len(header.fields), header.extent + _MOST_UNNAMED_COLUMNS)
-    return Layout(content, best.delimiter, quote, header.last_line, tuple(header.fields[:width]))
+    return FileLayout(content, best.delimiter, quote, header.last_line, tuple(header.fields[:width]))
 
 
-def _candidate(delimiter: str, records: list[Record], named: Collection[str], most_titles: int) -> _Candidate:
+def _candidate(delimiter: str, records: list[CsvRecord], named: Collection[str], most_titles: int) -> _HeaderCandidate:
     """The header is the first line that names the most of the contract's columns, or is as wide as the rows."""
     usual = max(statistics.multimode(record.extent for record in records[len(records) // 2 :]))
     ranks = [
@@ -151,10 +151,10 @@ def _candidate(delimiter: str, records: list[Record], named: Collection[str], mo
         for record in records[: most_titles + 1]
     ]
     index = ranks.index(max(ranks))
-    return _Candidate(delimiter, records[:index], records[index], records[index + 1 :], ranks[index][0])
+    return _HeaderCandidate(delimiter, records[:index], records[index], records[index + 1 :], ranks[index][0])
 
 
-def _refuse_lost_rows(candidate: _Candidate, options: CsvOptions) -> None:
+def _refuse_lost_rows(candidate: _HeaderCandidate, options: CsvOptions) -> None:
     """A row of data must not be taken for a title, nor for the header."""
     header, pattern = candidate.header, candidate.rows[0].numbers if candidate.rows else []
     full = [title for title in candidate.titles if title.extent == header.extent]

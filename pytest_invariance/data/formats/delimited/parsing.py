@@ -13,7 +13,7 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance.data.columns import Column, from_series, objects
 from pytest_invariance.data.formats.delimited import faults
-from pytest_invariance.data.formats.delimited.layout import Fields, Layout
+from pytest_invariance.data.formats.delimited.layout import Fields, FileLayout
 from pytest_invariance.data.formats.delimited.numbers import is_number
 from pytest_invariance.data.formats.in_memory import EXACT_IN_FLOAT
 
@@ -35,7 +35,7 @@ def typed_by_pandas(texts: Iterable[str], **options: Any) -> Column:
     return from_series(_read_csv(file, names=[0], skip_blank_lines=False, **options)[0])
 
 
-def parse(layout: Layout, as_text: Collection[int]) -> list[Array | Fields]:
+def parse(layout: FileLayout, as_text: Collection[int]) -> list[Array | Fields]:
     """Each column, without the empty rows: as numbers where typing loses nothing, and otherwise as it is written."""
     width = len(layout.names)
     frame = _frame(layout, range(width) if _numbers_need_care(layout) else as_text)
@@ -52,7 +52,7 @@ def parse(layout: Layout, as_text: Collection[int]) -> list[Array | Fields]:
     return columns[: max(index + 1 for index in range(width) if layout.names[index] or not blank[index].all())]
 
 
-def _frame(layout: Layout, as_text: Collection[int]) -> pd.DataFrame:
+def _frame(layout: FileLayout, as_text: Collection[int]) -> pd.DataFrame:
     width = len(layout.names)
     options = {"dtype": dict.fromkeys(as_text, str), "keep_default_na": False, "na_values": [""], **layout.dialect}
     with suppress(pd.errors.ParserError, pd.errors.ParserWarning):
@@ -64,7 +64,7 @@ def _frame(layout: Layout, as_text: Collection[int]) -> pd.DataFrame:
         faults.refuse_open_quote(layout)
 
 
-def _numbers_need_care(layout: Layout) -> bool:
+def _numbers_need_care(layout: FileLayout) -> bool:
     """pandas would drop a leading zero, and would take the point in 1.234 for a decimal mark among decimal commas."""
     ends = re.escape(f"{layout.delimiter}{layout.quote}").encode()
     leading_zero = re.compile(rb"0(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))

@@ -21,7 +21,7 @@ _WHICH_ENCODING = (
 )
 
 
-class Source(NamedTuple):
+class DelimitedSource(NamedTuple):
     content: bytes
     """In UTF-8, with plain newlines."""
     options: CsvOptions
@@ -29,17 +29,17 @@ class Source(NamedTuple):
     """Those that a workbook stores as dates."""
 
 
-def from_text(path: Path, options: CsvOptions) -> Source:
+def from_text(path: Path, options: CsvOptions) -> DelimitedSource:
     if options.sheet is not None:
         raise InvarianceError("data.csv.sheet is for a workbook. Remove it.")
     content = text_of(path, options.encoding, _WHICH_ENCODING).encode(errors="replace")
     if (binary := content.find(b"\0")) >= 0:
         line = content.count(b"\n", 0, binary) + 1
         raise InvarianceError(f"line {line} holds a zero byte, which no text has. {_WHICH_ENCODING}")
-    return Source(content, options)
+    return DelimitedSource(content, options)
 
 
-def from_workbook(path: Path, options: CsvOptions) -> Source:
+def from_workbook(path: Path, options: CsvOptions) -> DelimitedSource:
     if idle := options.model_fields_set & {"delimiter", "encoding", "quote"}:
         raise InvarianceError(f"data.csv.{min(idle)} does nothing for a workbook. Remove it.")
     extra("openpyxl", "excel", "A workbook")
@@ -49,7 +49,7 @@ def from_workbook(path: Path, options: CsvOptions) -> Source:
         with pd.ExcelFile(path, engine="openpyxl") as book:
             frame = book.parse(_sheet(book, options.sheet), header=None, dtype=object, keep_default_na=False)
     dates = frame.map(lambda value: isinstance(value, datetime.datetime)).sum() >= (frame != "").sum() / 2
-    return Source(
+    return DelimitedSource(
         frame.to_csv(header=False, index=False, lineterminator="\n").encode(errors="replace"),
         options.model_copy(update={"delimiter": ",", "quote": '"'}),
         frozenset(frame.columns[dates]),

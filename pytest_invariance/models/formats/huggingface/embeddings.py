@@ -12,7 +12,7 @@ from pytest_invariance.models.base import Model, Stated
 from pytest_invariance.models.devices import chosen_device
 from pytest_invariance.models.formats.archives import require_trust
 from pytest_invariance.models.formats.huggingface.sentences import SentenceEmbedder
-from pytest_invariance.models.formats.huggingface.source import Source, transformers
+from pytest_invariance.models.formats.huggingface.source import ModelFiles, transformers
 from pytest_invariance.models.formats.huggingface.text import TextTask
 
 _UNUSED_LAYERS = ("pooler", "decoder", "lm_head")
@@ -35,7 +35,7 @@ class TextEmbedder(TextTask):
         return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
-def is_sentence_transformer(source: Source) -> bool:
+def is_sentence_transformer(source: ModelFiles) -> bool:
     """The library's cross-encoders and sparse encoders list their modules too."""
     if not source.settings("modules.json"):
         return False
@@ -43,7 +43,7 @@ def is_sentence_transformer(source: Source) -> bool:
     return kind in (None, "SentenceTransformer")
 
 
-def load_sentence_transformer(source: Source) -> Model:
+def load_sentence_transformer(source: ModelFiles) -> Model:
     """With our own guards, where the library would go on with a default in place of a file, a class or a weight."""
     spec, library = source.spec, extra("sentence_transformers", "huggingface", "A sentence-transformers model")
     source.require_cached("config_sentence_transformers.json")

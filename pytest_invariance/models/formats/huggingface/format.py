@@ -15,7 +15,7 @@ from pytest_invariance.models.formats.huggingface.embeddings import (
     is_sentence_transformer,
     load_sentence_transformer,
 )
-from pytest_invariance.models.formats.huggingface.source import Source, quiet
+from pytest_invariance.models.formats.huggingface.source import ModelFiles, quiet
 from pytest_invariance.models.formats.huggingface.speech import CtcTranscriber, SoundClassifier, Transcriber
 from pytest_invariance.models.formats.huggingface.tagging import Tagger
 from pytest_invariance.models.formats.huggingface.task import Task
@@ -86,7 +86,7 @@ class HuggingFace(ModelFormat):
 
 def _load(spec: ModelSpec, folder: Path | None, data: Dataset) -> Model:
     with quiet():
-        source = Source(spec, folder)
+        source = ModelFiles(spec, folder)
         input_type = _input_type(source, data)
         embeds = input_type == "text" and spec.output in (None, "embeddings", "values") and spec.select is None
         task = None if embeds and is_sentence_transformer(source) else _task(source, input_type)
@@ -97,7 +97,7 @@ def _load(spec: ModelSpec, folder: Path | None, data: Dataset) -> Model:
         return task(source, data) if task else load_sentence_transformer(source)
 
 
-def _input_type(source: Source, data: Dataset) -> str:
+def _input_type(source: ModelFiles, data: Dataset) -> str:
     types = [input_.name for input_ in data.inputs.values()]
     if types in (["text"], ["text", "text"], ["image"], ["audio"]):
         return types[0]
@@ -110,7 +110,7 @@ def _input_type(source: Source, data: Dataset) -> str:
     )
 
 
-def _task(source: Source, input_type: str) -> type[Task]:
+def _task(source: ModelFiles, input_type: str) -> type[Task]:
     output, architecture, tasks = source.spec.output, source.architecture, _BY_ARCHITECTURE[input_type]
     headed = next((task for ending, task in tasks.items() if ending in architecture), None)
     if output == "embeddings" and input_type in _EMBEDDERS and not (headed and source.spec.postprocess):

@@ -53,7 +53,7 @@ def quiet() -> Iterator[None]:
                 bars.enable_progress_bar()
 
 
-class Source:
+class ModelFiles:
     def __init__(self, spec: ModelSpec, folder: Path | None) -> None:
         self.spec, self.folder = spec, folder
         self.location = str(folder or spec.huggingface)

@@ -13,12 +13,12 @@ from pytest_invariance.data.inputs.audio import full_scale, mixed_down
 from pytest_invariance.data.inputs.audio_files import resampled
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Stated
-from pytest_invariance.models.formats.huggingface.source import Source
+from pytest_invariance.models.formats.huggingface.source import ModelFiles
 from pytest_invariance.models.formats.huggingface.task import Classifier, Task, decoding, generator
 
 
 class AudioTask(Task):
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.extractor = source.load("AutoFeatureExtractor", "feature extractor")
         self.batch_rows = 1  # many of these models normalise over the padding too
@@ -65,7 +65,7 @@ class CtcTranscriber(AudioTask):
     auto_class = "AutoModelForCTC"
     stated = Stated("text")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.tokenizer = source.tokenizer()
 
@@ -78,7 +78,7 @@ class Transcriber(AudioTask):
     auto_class = "AutoModelForSpeechSeq2Seq"
     stated = Stated("text")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.tokenizer = source.tokenizer()
         self.settings = decoding(self.module, self.spec.generate)

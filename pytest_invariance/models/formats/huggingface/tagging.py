@@ -11,7 +11,7 @@ from pytest_invariance._support.lazy import np
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model, Stated
-from pytest_invariance.models.formats.huggingface.source import Source
+from pytest_invariance.models.formats.huggingface.source import ModelFiles
 from pytest_invariance.models.formats.huggingface.text import TextTask
 from pytest_invariance.models.formats.huggingface.tokens import Tokeniser, Tokens
 
@@ -48,7 +48,7 @@ class Tagger(TextTask):
     auto_class = "AutoModelForTokenClassification"
     stated = Stated("spans")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         if len(data.inputs) > 1 or not self.tokens.tokenizer.is_fast:
             raise InvarianceError("spans need one text a row, and a tokenizer with a tokenizer.json to give offsets.")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pytest_invariance._support.lazy import is_tensor, np, torch
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.models.base import Model, Stated
-from pytest_invariance.models.formats.huggingface.source import Source, quiet
+from pytest_invariance.models.formats.huggingface.source import ModelFiles, quiet
 from pytest_invariance.models.formats.torch_module import TorchModel
 from pytest_invariance.outputs.base import LIKELIEST
 
@@ -26,7 +26,7 @@ class Task(TorchModel):
     cpu_batch_rows: ClassVar[int] = 32
     module: Any
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source.module(self.auto_class, self.unused_layers), source.spec)
         self.digest = source.commit
         self.batch_rows = self.batch_for_device(self.cpu_batch_rows)
@@ -72,7 +72,7 @@ class Task(TorchModel):
 class Classifier(Task):
     """One score a class. A head with one output is read as a number, since a sigmoid would hide its changes."""
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         problem, labels = getattr(self.module.config, "problem_type", None), self.labels
         multilabel = problem == "multi_label_classification"

@@ -10,7 +10,7 @@ from pytest_invariance._support.usercode import guarded
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Stated
-from pytest_invariance.models.formats.huggingface.source import Source
+from pytest_invariance.models.formats.huggingface.source import ModelFiles
 from pytest_invariance.models.formats.huggingface.task import Classifier, Task, decoding, generator
 from pytest_invariance.models.formats.huggingface.tokens import Texts, Tokeniser, texts_in, token_limit
 
@@ -19,7 +19,7 @@ _COUNT_PADDING = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "min_lengt
 
 
 class TextTask(Task):
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         tokenizer = source.tokenizer()
         pad_ids = [getattr(self.module.config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id, 0]
@@ -71,7 +71,7 @@ class TextTask(Task):
 class TextClassifier(TextTask, Classifier):
     auto_class = "AutoModelForSequenceClassification"
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         if getattr(self.module.config, "pad_token_id", 0) is None:  # a decoder finds a row's end by that token
             self.batch_rows = 1
@@ -82,7 +82,7 @@ class Seq2SeqWriter(TextTask):
     cpu_batch_rows = 16
     stated = Stated("text")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.settings = {"pad_token_id": self.tokens.pad_id, **decoding(self.module, self.spec.generate)}
 
@@ -100,7 +100,7 @@ class Seq2SeqWriter(TextTask):
 class CausalWriter(Seq2SeqWriter):
     auto_class = "AutoModelForCausalLM"
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         if "max_length" in self.settings:
             raise InvarianceError("`generate.max_length` counts the padded prompt too. Write `max_new_tokens`.")

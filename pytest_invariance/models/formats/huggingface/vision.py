@@ -10,7 +10,7 @@ from pytest_invariance.data.inputs.image import ImageInput
 from pytest_invariance.data.inputs.image_files import is_picture
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Stated
-from pytest_invariance.models.formats.huggingface.source import Source
+from pytest_invariance.models.formats.huggingface.source import ModelFiles
 from pytest_invariance.models.formats.huggingface.task import Classifier, Task
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
@@ -20,7 +20,7 @@ _FAINTEST_BOX = 0.01  # `output: boxes` applies the real cut-off, and a lower on
 class ImageTask(Task):
     cpu_batch_rows = 8
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.processor = source.load("AutoImageProcessor", "image processor")
 
@@ -50,7 +50,7 @@ class ImageEmbedder(ImageTask):
     unused_layers = ("pooler",)
     stated = Stated("embeddings")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self._pooler_is_trained = not source.untrained
         self._has_class_token = any(name.endswith(_CLASS_TOKENS) for name, _ in self.module.named_parameters())
@@ -78,7 +78,7 @@ class Detector(ImageTask):
     auto_class = "AutoModelForObjectDetection"
     stated = Stated("boxes")
 
-    def __init__(self, source: Source, data: Dataset) -> None:
+    def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
         self.batch_rows = 1  # padding to a batch mate's size moves the boxes
         if self.spec.classes:

@@ -20,7 +20,7 @@ class Drafted(NamedTuple):
     left_out: dict[str, str]
 
 
-class Trials:
+class DraftChooser:
     def __init__(self, file: Path, project: Project) -> None:
         self.file, self.project = file, project
         self.guesses: dict[str, Any] = {}
@@ -43,7 +43,7 @@ class Trials:
             except InvarianceError as error:
                 failures.append((error, guessed | draft.proposed))
                 continue
-            if draft.bench.data.label and "accurate" not in drafted.left_out:
+            if draft.session.data.label and "accurate" not in drafted.left_out:
                 return drafted
             unscored.append(drafted)
         if unscored:
@@ -56,7 +56,7 @@ class Trials:
         if path.is_dir():
             return [folder_keys(path, data)]
         file_alone = {"path": path, "csv": data.get("csv")}
-        spec = Draft(self.file, self.project, model, file_alone).bench.contract.data
+        spec = Draft(self.file, self.project, model, file_alone).session.contract.data
         return Survey(spec, self.project.registry, data, self._fitted(model)).readings()
 
     def _fitted(self, model: dict[str, Any]) -> Fitted:

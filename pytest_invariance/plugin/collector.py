@@ -58,7 +58,7 @@ class FailureText:
         return as_text(failure_lines(self.verdict))
 
 
-class Gathering:
+class VerdictCollector:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.verdicts: dict[str, Verdict] = {}
