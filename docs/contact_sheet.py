@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.registry import built_in_registry
 
 TRANSFORMS = [
@@ -61,11 +61,11 @@ def transformed(picture):
             + "".join(f"  c{i}: {{nuisance: [{text}], max: {{max_change: 0}}}}\n" for i, text in enumerate(TRANSFORMS))
         )
         registry = built_in_registry()
-        session = ContractSession(
+        session = ContractSession.start(
             read_contract(folder / "sheet.contract.yaml", registry), registry, RunOptions(root=folder)
         )
         batch = session.data.batch(np.array([0]))
-        return [Plan(session, check).edit(batch, 0).after.row(0) for check in session.contract.checks]
+        return [session.plan(check).edit(batch, 0).after.row(0) for check in session.contract.checks]
 
 
 def main():

@@ -14,8 +14,9 @@ from pytest_invariance._support.seeding import globals_restored
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Contract, Item
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.run import run_item
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
@@ -87,11 +88,12 @@ def run_contract(
         registry.add(extension)
     read = read_contract(Path(contract).absolute(), registry)
     items = _chosen(read, checks, model is not None)
-    session = ContractSession(read, registry, RunOptions(root=Path.cwd(), seed=seed, full=full))
+    session = ContractSession.start(read, registry, RunOptions(root=Path.cwd(), seed=seed, full=full), model)
     with _modes_restored(model), globals_restored():
         if model is not None:
-            session.test_instead(model)
-        verdicts = [run(session, item) for item in items]
+            with session.open():
+                session.model(session.tested)  # something that is not a model is the caller's mistake, so it raises
+        verdicts = [run_item(session, item).verdict for item in items]
     file, ran = shown_path(read.path), {item.name for item in items}
     return Outcome(
         Report(

@@ -1,4 +1,4 @@
-"""The errors that users read, and the phrases that they share."""
+"""The errors that users read, and where they point."""
 
 from __future__ import annotations
 
@@ -45,11 +45,12 @@ def located(place: SourceLine | None) -> Iterator[None]:
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Starts the errors inside with what they are about, usually a file."""
+    """Prefixes the errors inside with what they are about, usually a file."""
     try:
         yield
     except InvarianceError as error:
-        error.message = f"{subject}: {error.message}"
+        raised = error.message.startswith("it raised ")
+        error.message = subject + (error.message.removeprefix("it") if raised else f": {error.message}")
         raise
 
 

@@ -12,7 +12,7 @@ from pytest_invariance._support.lazy import collector_paused
 from pytest_invariance.data.formats.base import DataFormat
 from pytest_invariance.data.inputs.base import Input
 from pytest_invariance.expectations.base import Expectation
-from pytest_invariance.metrics.base import Metric
+from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.base import ModelFormat
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.transforms.base import Transform
@@ -29,7 +29,7 @@ class Registry:
         self.outputs: dict[str, dict[bool, type[OutputKind]]] = {}
         """By name, then by whether it is multilabel."""
         self.expectations: dict[str, type[Expectation]] = {}
-        self.metrics: dict[str, type[Metric]] = {}
+        self.metrics: dict[str, type[MetricInfo]] = {}
         self.inputs: dict[str, type[Input]] = {}
         self.model_formats: dict[str, type[ModelFormat]] = {}
         self.data_formats: dict[str, type[DataFormat]] = {}
@@ -43,7 +43,7 @@ class Registry:
         """Registers a class under its `name`. A name that is taken is an error: it would change verdicts in silence."""
         base = next((base for base in _BASES if inspect.isclass(extension) and issubclass(extension, base)), None)
         if base is None:
-            raise TypeError(f"{extension!r} is no subclass of {', '.join(base.__name__ for base in _BASES)}")
+            raise TypeError(f"{extension!r} is not a transform, expectation, metric, output kind, input or format")
         if not isinstance(getattr(extension, "name", None), str):
             raise TypeError(f"{extension.__name__} needs a `name`, by which contracts call it")
         if inspect.isabstract(extension):
@@ -70,7 +70,7 @@ class Registry:
 _BASES: dict[type, str] = {
     Transform: "transforms",
     Expectation: "expectations",
-    Metric: "metrics",
+    MetricInfo: "metrics",
     OutputKind: "outputs",
     Input: "inputs",
     ModelFormat: "model_formats",

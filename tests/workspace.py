@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pandas as pd
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.run import run_item
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import ContractError
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
@@ -87,12 +88,12 @@ class Workspace:
         raise AssertionError("the contract was accepted")
 
     def session(self, file="m.contract.yaml", **settings):
-        return ContractSession(self.read(file), registry(), RunOptions(root=self.path, **settings))
+        return ContractSession.start(self.read(file), registry(), RunOptions(root=self.path, **settings))
 
     def run(self, file="m.contract.yaml", **settings):
         """Every item's verdict, by name."""
         session = self.session(file, **settings)
-        return {claim.name: run(session, claim) for claim in session.contract.items}
+        return {claim.name: run_item(session, claim).verdict for claim in session.contract.items}
 
     def verdict(self, check, *args, **keys):
         """Writes a contract of one check, given as the inside of a flow mapping, and runs it."""

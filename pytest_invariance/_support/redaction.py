@@ -1,16 +1,21 @@
-"""The gate between a row's contents and everything that is printed or stored."""
+"""The gate between a row's contents and everything that is printed or stored.
+
+Only `unless_redacted` reads the switch. Code that takes something from a row for a message or a report passes it
+through there, directly or by `cell` and `cells`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from pytest_invariance._support.wording import quoted
 
+T = TypeVar("T")
+U = TypeVar("U")
 REDACTED = "<redacted>"
-
-
 _redacting = ContextVar("redacting", default=False)
 
 
@@ -23,15 +28,16 @@ def redacting(on: bool) -> Iterator[None]:
         _redacting.reset(token)
 
 
-def is_redacting() -> bool:
-    return _redacting.get()
+def unless_redacted(contents: Callable[[], T], placeholder: U) -> T | U:
+    """`contents()`, or under redaction `placeholder`, in which case the contents are never computed."""
+    return placeholder if _redacting.get() else contents()
 
 
 def cell(value: object) -> str:
-    """A value that came from a row. Every such value in a message goes through here, so redaction covers it."""
-    return REDACTED if is_redacting() else quoted(value)
+    """A value from a row, quoted for a message."""
+    return unless_redacted(lambda: quoted(value), REDACTED)
 
 
 def cells(values: Iterable[object]) -> list[str]:
-    """Names that may have come from rows, such as classes that were read off the labels."""
-    return [REDACTED] if is_redacting() else [str(value) for value in values]
+    """Names that may have come from rows, such as classes that were inferred from the labels."""
+    return unless_redacted(lambda: [str(value) for value in values], [REDACTED])

@@ -5,52 +5,88 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
+import itertools
 import os
 import re
 import sys
 import sysconfig
 import traceback
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_invariance._support.redaction import REDACTED, is_redacting
+from pytest_invariance._support.redaction import REDACTED, unless_redacted
 from pytest_invariance._support.wording import quoted, shortened, unknown
 from pytest_invariance.errors import InvarianceError, SourceLine, located, shown_path
 
 _MOST_FRAMES = 6
-_NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
+_OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+# Frames inside these say nothing about the user's model. Any other installed package may be the model itself.
+_FRAMEWORKS = re.compile(
+    r"_?pytest|pluggy|hypothesis|pydantic\w*|numpy|pandas|scipy|pyarrow|PIL|soundfile\.py|openpyxl|torch|sklearn|skops"
+    r"|joblib|cloudpickle|lightgbm|xgboost|catboost|onnx\w*|mlflow|(sentence_)?transformers|huggingface_hub|datasets"
+)
+
+
+def _installed_package(file: str) -> str | None:
+    parts = Path(file).parts
+    return next((name for folder, name in itertools.pairwise(parts) if folder in _INSTALL_FOLDERS), None)
 
 
 def is_users_file(file: str) -> bool:
-    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not (installed or file.startswith(_NOT_THE_USERS) or file.endswith((".pyx", ".pxi")))
+    """Whether it belongs to the user's project, and not to Python, an installed package or us."""
+    not_theirs = (_OUR_FOLDER, sysconfig.get_path("stdlib") + os.sep, "<")
+    return not (
+        _INSTALL_FOLDERS & {*Path(file).parts} or file.startswith(not_theirs) or file.endswith((".pyx", ".pxi"))
+    )
+
+
+def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    def is_theirs(file: str) -> bool:
+        package = _installed_package(file)
+        return not (file.startswith(_OUR_FOLDER) or _FRAMEWORKS.fullmatch(package)) if package else is_users_file(file)
+
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if is_theirs(frame.filename)]
+
+
+def _format_error(error: BaseException, frames: Sequence[traceback.FrameSummary]) -> str:
+    message = unless_redacted(lambda: shortened(str(error), 2000), REDACTED)
+    lines = [f"  {shown_path(Path(each.filename))}:{each.lineno} in {each.name}\n    {each.line}" for each in frames]
+    return "\n".join([f"{type(error).__name__}: {message}", *lines])
 
 
 def format_user_error(error: BaseException) -> str:
-    """The error, under the user's own frames only."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    lines = [
-        f"  {shown_path(Path(frame.filename))}:{frame.lineno} in {frame.name}\n    {frame.line}"
-        for frame in frames[-_MOST_FRAMES:]
-    ]
-    message = REDACTED if is_redacting() else shortened(str(error), 2000)
-    return "\n".join([*lines, f"{type(error).__name__}: {message}"])
+    """The error's type and message, followed by the innermost frames of the user's code."""
+    return _format_error(error, _user_frames(error)[-_MOST_FRAMES:])
+
+
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith("pytest_invariance.")
 
 
 @contextmanager
-def guarded(what: str) -> Iterator[None]:
-    """`sys.exit(0)` and `pytest.skip()` are caught too: either would leave the build green."""
+def guarded(what: str, *, ours: bool = False) -> Iterator[None]:
+    """Turns any exception into an `InvarianceError`, even `sys.exit(0)` and `pytest.skip()`, which would be green.
+
+    With `ours`, the block is our own code. An exception that passed through none of the user's is then a bug of
+    ours, and is reported with its whole traceback.
+    """
     try:
         yield
     except (InvarianceError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        raise InvarianceError(f"{what} failed:\n{format_user_error(error)}") from error
+        if ours and isinstance(error, Exception) and not (isinstance(error, MemoryError) or _user_frames(error)):
+            raise InvarianceError(
+                f"internal error in pytest-invariance, in {what}. Please report it with this traceback.\n"
+                + _format_error(error, traceback.extract_tb(error.__traceback__)[1:])
+            ) from error
+        raise InvarianceError(f"{what} raised {format_user_error(error)}") from error
 
 
 @contextmanager

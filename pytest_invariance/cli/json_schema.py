@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pytest_invariance.contract.filters import Condition
 from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Recorded
 from pytest_invariance.data.spec import DataSpec
-from pytest_invariance.metrics.base import Metric
+from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
@@ -104,7 +104,7 @@ class _SchemaBuilder:
         return _any_of({"enum": sorted(bare)}, _closed(named, minProperties=1, maxProperties=1))
 
     def limits(self) -> Json:
-        def limit(metric: type[Metric]) -> Json:
+        def limit(metric: type[MetricInfo]) -> Json:
             number = {**_NUMBER, "minimum": 0, "maximum": 1} if metric.unit == "share" else _NUMBER
             return {
                 **(number if metric.unit == "number" else _any_of(number, _PERCENT)),

@@ -12,7 +12,7 @@ from pytest_invariance.contract.spec import CheckSpec, Evidence
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import SourceLine
 from pytest_invariance.expectations.base import Expectation, Same
-from pytest_invariance.metrics.base import Metric
+from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import Rule, Variant
 from pytest_invariance.schema.fields import File
@@ -21,7 +21,7 @@ from pytest_invariance.transforms.chain import Chain
 
 class Limit(NamedTuple):
     rule: Rule
-    metric: type[Metric]
+    metric: type[MetricInfo]
     value: float
     place: SourceLine | None
 
@@ -32,7 +32,7 @@ class Limit(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
-    """One claim, and one pytest item."""
+    """One entry under `checks`, or one value of its `each`. It becomes one pytest item."""
 
     name: str
     place: SourceLine | None
@@ -45,6 +45,8 @@ class Check:
     limits: tuple[Limit, ...]
     evidence: Evidence
     variant: Variant | None = None
+    document: Any = None
+    """Its YAML, for the line numbers of its keys."""
 
     @property
     def family(self) -> str:
@@ -52,7 +54,7 @@ class Check:
         return self.variant.check if self.variant else self.name
 
     @property
-    def metrics(self) -> dict[str, type[Metric]]:
+    def metrics(self) -> dict[str, type[MetricInfo]]:
         return {limit.metric.name: limit.metric for limit in self.limits}
 
     @property

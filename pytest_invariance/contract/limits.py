@@ -8,7 +8,7 @@ from pytest_invariance._support.wording import unknown
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
 from pytest_invariance.errors import ContractError, SourceLine
-from pytest_invariance.metrics.base import Metric, Rate
+from pytest_invariance.metrics.base import MetricInfo, Rate
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
 from pytest_invariance.schema.fields import Percent, as_number, as_number_or_percent, as_share
@@ -49,7 +49,7 @@ def _mirrored(limits: list[Limit]) -> list[Limit]:
     return [limit._replace(rule="min", value=-limit.value) for limit in alone if limit.metric.better == "zero"]
 
 
-def _value(rule: Rule, metric: type[Metric], value: Any) -> float:
+def _value(rule: Rule, metric: type[MetricInfo], value: Any) -> float:
     number = {"share": as_share, "number": as_number}.get(metric.unit, as_number_or_percent)(value)
     if rule != "min" and issubclass(metric, Rate) and value == 1:
         raise ValueError("1 means 100%, which can never be broken. Did you mean 1%?")

@@ -163,6 +163,7 @@ class _CheckReader:
                 limits=limits,
                 evidence=spec.evidence or self.evidence,
                 variant=_variant(name, choices) if choices else None,
+                document=keys,
             )
             self._require_fit(check)
             yield check

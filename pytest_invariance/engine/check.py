@@ -1,83 +1,148 @@
-"""One check, from its rows to its verdict: sweep, judge, search, explain."""
+"""Drives one check from its rows to its verdict: measure, judge, search, explain."""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from pytest_invariance._support.lazy import np
+from pytest_invariance.contract.contract import Check
 from pytest_invariance.engine.explain.blame import explain_failure
 from pytest_invariance.engine.explain.examples import examples_of
-from pytest_invariance.engine.judge.early_stop import Stopper, bets_of
-from pytest_invariance.engine.judge.guards import notes_on, nothing_counted, reasons_to_fail
-from pytest_invariance.engine.judge.limits import Stop, judge, sample_of
-from pytest_invariance.engine.measure.baseline import baseline_for
-from pytest_invariance.engine.measure.recording import record_scores
-from pytest_invariance.engine.measure.run import Sweep
+from pytest_invariance.engine.explain.notes import notes_on
+from pytest_invariance.engine.judge.early_stop import FEWEST_ROWS, EarlyStopper, UpperLimit, upper_limits
+from pytest_invariance.engine.judge.limits import judge, reasons_to_fail
+from pytest_invariance.engine.measure.baseline import NO_BASELINE, Baseline, LiveBaseline, Recording
+from pytest_invariance.engine.measure.run import measure, nothing_scored
 from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.measure.table import ScoreTable
-from pytest_invariance.engine.search.run import hunt
+from pytest_invariance.engine.measure.table import ScoreTable, counted
+from pytest_invariance.engine.options import Progress
+from pytest_invariance.engine.recording import recorded_baseline
+from pytest_invariance.engine.search.run import SearchOptions, SearchResult, search, shrink_worst_row
+from pytest_invariance.engine.search.saved import replay_file
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.results.verdict import Result, Verdict, first_to_explain
+from pytest_invariance.schema.fields import File
 from pytest_invariance.stats.sample import distinct_count
 
 _UNMOVED_EXAMPLES = 3
 
 
-def run_check(scorer: Scorer, *, tested: bool = True) -> Verdict:
-    """A control's model is not the `tested` one: it needs no examples, and is never recorded."""
+class ItemRun(NamedTuple):
+    verdict: Verdict
+    recording: Recording | None = None
+
+
+@dataclass(frozen=True)
+class _Assessment:
+    scorer: Scorer
+    baseline: Baseline
+    table: ScoreTable
+    results: list[Result]
+    """Those that were judged from the table."""
+    found: SearchResult
+
+    def verdict(self) -> Verdict:
+        plan, table = self.scorer.plan, self.table
+        results, tally = [*self.results, *self.found.results], table.tally + self.found.tally
+        reasons = reasons_to_fail(plan.check, tally)
+        diagrams = (metric.reliability(counted(table.by_row(metric))) for metric in table.metrics.values())
+        return Verdict(
+            id=plan.check.name,
+            status="fail" if reasons or any(result.breaks_check for result in results) else "pass",
+            caught=bool(reasons) or any(result.status == "fail" and (result.room or 0) < 0 for result in results),
+            rows=len(plan.rows),
+            rows_read=tally.rows_read,
+            rows_changed=distinct_count(table.row) if plan.chain.edits_rows and len(table) else None,
+            results=results,
+            reasons=reasons,
+            notes=[*notes_on(self.scorer, table, tally), *self.baseline.notes, *self.found.notes],
+            counterexample=self.found.counterexample,
+            reliability=next(filter(None, diagrams), []),
+        )
+
+
+def screen(session: ContractSession, scorer: Scorer) -> Verdict:
+    """A verdict with its figures only, for a model whose failures nobody will debug: a control, an arm or a draft."""
+    return _assess(session, scorer, SearchOptions(session.options.cache)).verdict()
+
+
+def run_check(session: ContractSession, check: Check) -> ItemRun:
+    """The verdict on the model under test, with the explanation of any failure."""
+    scorer, cache = session.scorer(check), session.options.cache
+    contract = Path(os.path.relpath(session.contract.path, session.options.root)).as_posix() if cache else ""
+    options = SearchOptions(cache, replay_file(cache, contract, check.name) if cache else None, shrink=True)
+    assessment = _assess(session, scorer, options)
+    verdict, table, baseline = assessment.verdict(), assessment.table, assessment.baseline
+    shown = table.take(np.arange(0))
+    if failed := first_to_explain([result for result in assessment.results if result.status == "fail"]):
+        explanation = explain_failure(scorer.plan, table, failed)
+        verdict, shown = explanation.added_to(verdict), explanation.worst
+        if check.spec.search is None:
+            verdict.counterexample = shrink_worst_row(scorer, failed, shown)
+    if verdict.reasons and not len(shown):
+        shown = table.take(np.arange(min(len(table), _UNMOVED_EXAMPLES)))
+    verdict.examples = examples_of(scorer, shown, baseline.scorer, failed.slice if failed else None)
+    if recording := baseline.record(table, verdict.results):
+        verdict.notes.append(recording.note)
+    return ItemRun(verdict, recording)
+
+
+def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) -> _Assessment:
+    baseline = _baseline_for(session, scorer)
+    if scorer.plan.chain.only_searched:
+        table, results = ScoreTable.empty(scorer.plan.population, {}), list[Result]()
+    else:
+        table, results = _measure_and_judge(session, scorer, baseline)
+    return _Assessment(scorer, baseline, table, results, search(scorer, table, options))
+
+
+def _baseline_for(session: ContractSession, scorer: Scorer) -> Baseline:
+    source = session.contract.baseline
+    if source is None or not scorer.check.compared_metrics:
+        return NO_BASELINE
+    if isinstance(source, File):
+        return recorded_baseline(session, scorer, source)
+    predictor, digest = session.predictor(scorer.check, source, like=scorer.kind), session.weights_digest(source)
+    same = source == session.tested or (digest and digest == session.weights_digest(session.tested))
+    return LiveBaseline(scorer, predictor, ["The baseline has the same weights as the model."] if same else [])
+
+
+def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Baseline) -> tuple[ScoreTable, list[Result]]:
+    """A pass may rest on some of the rows. A failure always rests on all of them."""
     plan, check = scorer.plan, scorer.check
-    baseline_scores, baseline = baseline_for(scorer)
-    sweep = Sweep(scorer, baseline_scores)
-    results = [] if plan.chain.only_searched else _measure(sweep)
-    table = sweep.table
-    broken = first_to_explain([result for result in results if result.status == "fail"])
-    fields, worst = explain_failure(scorer, table, broken) if broken and tested else ({}, ScoreTable())
-    found = hunt(sweep, broken, worst, tested=tested)
-    results += found.results
-    reasons = reasons_to_fail(sweep, moved=sweep.moved or found.moved)
-    if reasons and tested and not len(worst):
-        worst = table.take(np.arange(min(len(table), _UNMOVED_EXAMPLES)))
-    recorded = record_scores(scorer, table, results) if tested and len(table) else []
-    examples = examples_of(scorer, worst, baseline, broken.slice if broken else None) if len(worst) else []
-    return Verdict(
-        id=check.name,
-        status="fail" if reasons or any(result.breaks_check for result in results) else "pass",
-        caught=bool(reasons) or any(result.status == "fail" and (result.room or 0) < 0 for result in results),
-        rows=len(plan.rows),
-        rows_read=int(sweep.read.sum()),
-        rows_changed=distinct_count(table["row"]) if plan.chain.edits_rows and len(table) else None,
-        results=results,
-        reasons=reasons,
-        notes=[*notes_on(sweep), *found.notes, *recorded],
-        examples=examples,
-        counterexample=found.counterexample,
-        reliability=_reliability(scorer, table),
-        **fields,
-    )
-
-
-def _measure(sweep: Sweep) -> list[Result]:
-    scorer, plan = sweep.scorer, sweep.plan
-    bets = None if plan.session.options.record else bets_of(scorer)
-    if bets:
-        order = plan.session.order()
-        order = order[plan.partitions[0].codes[order] == 0]
-        stopper = Stopper(order, plan.partitions, bets)
+    evidence, table = baseline.evidence(check.evidence), ScoreTable.empty(plan.population, scorer.metrics)
+    if listener := session.options.on_progress:
+        passes = (1 + check.spec.draws if plan.chain else 1) * (2 if baseline.scorer else 1)
+        listener(Progress(planned=len(plan.rows) * passes))
+    unread = np.zeros(len(plan.data), bool)
+    unread[plan.rows] = True
+    if not (session.options.full or baseline.needs_every_row) and (limits := _limits_to_stop_on(scorer)):
+        stopper = EarlyStopper(session.shuffled_rows[unread[session.shuffled_rows]], plan.population, limits)
+        parts, tally = [table], table.tally
         for rows in stopper:
-            part = sweep.score(rows)
-            stopper.update(part, may_stop=not reasons_to_fail(sweep, moved=sweep.moved))
+            parts.append(measure(scorer, rows, baseline))
+            tally += parts[-1].tally
+            unread[rows] = False
+            stopper.update(parts[-1], may_stop=not reasons_to_fail(check, tally))
+        table = ScoreTable.concat(parts)
         if stopper.cutoffs:
-            positions = np.zeros(len(plan.data), np.intp)
-            positions[order] = np.arange(len(order))
-            results = judge(scorer, sweep.table, Stop(positions, stopper.cutoffs))
+            results = judge(replace(table, population=stopper.population_read()), check.limits, evidence)
             if not any(result.breaks_check for result in results):
-                return results
-    if len(unread := plan.rows[~sweep.read[plan.rows]]):
-        sweep.score(unread)
-    if not len(sweep.table):
-        raise nothing_counted(sweep)
-    return judge(scorer, sweep.table, Stop())
+                return table, results
+    table += measure(scorer, np.flatnonzero(unread), baseline)
+    if not len(table):
+        raise nothing_scored(plan, table.tally)
+    return table, judge(table, check.limits, evidence)
 
 
-def _reliability(scorer: Scorer, table: ScoreTable) -> list[Any]:
-    diagrams = (metric.reliability(sample_of(*table.by_row(metric), None)) for metric in scorer.metrics.values())
-    return next(filter(None, diagrams), [])
+def _limits_to_stop_on(scorer: Scorer) -> list[UpperLimit] | None:
+    """None where the check must read every row."""
+    plan, check = scorer.plan, scorer.check
+    if len(plan.rows) <= FEWEST_ROWS or check.evidence == "proven" or check.spec.search:
+        return None
+    if check.chain.varies_model or scorer.predictor.profile.is_random or plan.population.weights is not None:
+        return None
+    return upper_limits(check.limits, scorer.metrics)

@@ -10,17 +10,26 @@ from typing import ClassVar, Literal
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.outputs.base import Comparison, OutputKind
 from pytest_invariance.results.verdict import ReliabilityBin
-from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student_t, unit_means
+from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student_t
 from pytest_invariance.stats.sample import Sample
 
 
 @dataclass(frozen=True)
 class Observations:
-    """What the model did on some rows."""
+    """What the model returned for a batch of `n` rows: the argument of `Metric.score`.
+
+    Attributes:
+        kind: How the outputs are read. `kind.classes` names the columns of class scores.
+        outputs: First axis `n`. For `logits` and `probabilities`, probabilities of shape `(n, classes)`. They are for
+            the transformed rows, or for the clean ones in a check with no transform.
+
+    Example:
+        >>> def score(self, seen):
+        ...     return seen.decisions != seen.labels
+    """
 
     kind: OutputKind
     outputs: Array
-    """On the transformed rows, or on the clean ones in a check that varies nothing."""
     given_labels: Array | None = None
     given_comparison: Comparison | None = None
 
@@ -54,55 +63,84 @@ class MetricOptions:
     costs: Mapping[str, Mapping[str, float]] | None = None
 
 
-class Metric(ABC):
-    """Scores rows, then reduces the scores, so that slices cost no inference."""
+class MetricInfo:
+    """What a contract needs to know to put a limit on a value. `Metric` adds how to compute it from rows."""
 
     name: ClassVar[str]
     needs: ClassVar[frozenset[str]] = frozenset()
-    """Keys of `needs.OF_THE_CHECK` and `needs.OF_THE_OUTPUT`."""
+    """Keys of `capabilities.OF_THE_CHECK` and `capabilities.OF_THE_OUTPUT`."""
     reads: ClassVar[frozenset[str]] = frozenset()
     """Which of the check's `class`, `bins` and `costs` it uses."""
     better: ClassVar[Literal["lower", "higher", "zero"]] = "lower"
     unit: ClassVar[Literal["share", "ratio", "change", "number"]] = "number"
     """A share is from 0 to 1. A ratio may be written with `%` too. A change is in the output's units."""
     span: ClassVar[tuple[float, float]] = (0, math.inf)
-    """The values that it can take."""
-    over_draws: ClassVar[Literal["mean", "max", "pool"]] = "pool"
+    """The range of its values."""
     has_bounds: ClassVar[bool] = True
     marker: ClassVar[str | None] = None
+
+
+class Metric(MetricInfo, ABC):
+    """A metric that is not a mean. It scores each row once and then reduces the scores, so slices cost no inference.
+
+    Example:
+        >>> class MedianChange(Metric):
+        ...     name = "median_change"
+        ...     needs = frozenset({"transform", "target"})
+        ...
+        ...     def score(self, seen):
+        ...         return seen.comparison.change
+        ...
+        ...     def reduce(self, sample):
+        ...         return float(np.median(sample.scores))
+        ...
+        ...     def blame(self, scores):
+        ...         return scores
+    """
+
+    over_draws: ClassVar[Literal["mean", "max", "pool"]] = "pool"
+    """How a row's draws become its score. `pool` keeps one score for each draw."""
+    ragged: ClassVar[bool] = False
+    """Whether a row's score is an array of its own length, such as one entry for each detection."""
 
     def __init__(self, kind: OutputKind, options: MetricOptions) -> None:
         self.kind, self.options = kind, options
 
     @abstractmethod
     def score(self, seen: Observations) -> Array:
-        """One number a row, or several. A row whose first is NaN is not counted."""
+        """Scores a batch of `n` rows.
+
+        Returns:
+            Shape `(n,)` or `(n, k)`, with NaN first for a row that is not counted. If the metric is `ragged`, a
+            sequence of `n` arrays, with None for such a row.
+        """
 
     @abstractmethod
-    def reduce(self, scores: Array) -> float:
-        """The value on these rows, of which there is at least one. NaN where it is undefined."""
+    def reduce(self, sample: Sample) -> float:
+        """The metric's value on a sample of at least one score, or NaN where it is undefined."""
 
     @abstractmethod
     def blame(self, scores: Array) -> Array:
-        """How much each row makes the value worse."""
+        """Shape `(n,)`: how much each score worsens the value. A failure shows the rows with the most blame."""
 
     def excess(self, scores: Array, limit: float, sign: int) -> Array:
         """`blame` against a `max` (`sign` is 1) or a `min` (-1). Above 0 is at fault."""
         return self.blame(scores)
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
-        lower, upper = jackknife(lambda keep: self.reduce(sample.scores[keep]), sample.units, alpha)
+        lower, upper = jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units, alpha)
         if self.unit != "share":
             return Bounds(lower, upper)
-        # Flawless rows show no spread, so a share is never held surer than a rate of the rows that it is a share of.
+        # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support.
         count = min(self.support(sample.scores) * sample.row_count / len(sample.scores), sample.unit_count)
-        rate = clopper_pearson(self.reduce(sample.scores) * count, count, alpha)
+        count *= sample.effective_size / sample.unit_count
+        rate = clopper_pearson(self.reduce(sample) * count, count, alpha)
         if lower is None or upper is None:
             return rate
         return Bounds(max(min(lower, rate.lower or 0), 0), min(max(upper, rate.upper or 0), 1))
 
     def support(self, scores: Array) -> float:
-        """How many of these entries a share rests on: for a recall, only those of its class."""
+        """The denominator of a share: for a recall, the number of rows of its class."""
         return len(scores)
 
     @property
@@ -117,8 +155,10 @@ class Metric(ABC):
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         """Bounds of `worse_by`, where `reference` holds other scores for the same entries."""
 
+        theirs = sample.with_scores(reference)
+
         def worse_by(keep: Array) -> float:
-            return self.worse_by(self.reduce(sample.scores[keep]), self.reduce(reference[keep]))
+            return self.worse_by(self.reduce(sample.take(keep)), self.reduce(theirs.take(keep)))
 
         return jackknife(worse_by, sample.units, alpha)
 
@@ -135,7 +175,15 @@ class Metric(ABC):
 
 
 class Mean(Metric):
-    """The mean of one score a row."""
+    """A metric that is the mean of one score for each row. Define `name` and `score`.
+
+    Example:
+        >>> class MeanOutput(Mean):
+        ...     name = "mean_output"
+        ...
+        ...     def score(self, seen):
+        ...         return seen.outputs
+    """
 
     over_draws: ClassVar[Literal["mean", "max", "pool"]] = "mean"
 
@@ -144,8 +192,8 @@ class Mean(Metric):
         """Whether every score is from 0 to 1, which allows exact bounds and an early stop."""
         return self.unit == "share" or (self.unit == "change" and self.span[0] == 0 and "share" in self.kind.traits)
 
-    def reduce(self, scores: Array) -> float:
-        return float(scores.mean())
+    def reduce(self, sample: Sample) -> float:
+        return sample.mean(sample.scores)
 
     def blame(self, scores: Array) -> Array:
         return np.asarray({"lower": np.positive, "higher": np.negative, "zero": np.abs}[self.better](scores))
@@ -155,18 +203,26 @@ class Mean(Metric):
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         if self.bounded:
-            return clopper_pearson(self.reduce(sample.scores) * sample.unit_count, sample.unit_count, alpha)
-        return student_t(unit_means(sample.scores, sample.units), alpha)
+            return clopper_pearson(self.reduce(sample) * sample.effective_size, sample.effective_size, alpha)
+        return student_t(sample.unit_means(sample.scores), alpha)
 
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         if self.better == "zero":
             return super().difference_bounds(sample, reference, alpha)
         differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
-        return (paired if self.bounded else student_t)(unit_means(differences, sample.units), alpha)
+        return (paired if self.bounded else student_t)(sample.unit_means(differences), alpha)
 
 
 class Rate(Mean):
-    """The share of rows on which something happens."""
+    """A metric that is the share of rows on which something happens. `score` returns booleans of shape `(n,)`.
+
+    Example:
+        >>> class NegativeRate(Rate):
+        ...     name = "negative_rate"
+        ...
+        ...     def score(self, seen):
+        ...         return seen.outputs < 0
+    """
 
     unit = "share"
     span = (0, 1)

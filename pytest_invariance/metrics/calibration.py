@@ -66,6 +66,12 @@ class Overconfidence(Mean):
         return np.asarray(confidence - hit)
 
 
+def _shares(sample: Sample) -> Array:
+    """Each score's weight, scaled to sum to 1."""
+    weights = sample.weighted(np.ones(len(sample.scores)))
+    return np.asarray(weights / (weights.sum() or math.nan))
+
+
 class Ece(Metric):
     """Top-label expected calibration error, in `bins` bins of equal width."""
 
@@ -79,41 +85,51 @@ class Ece(Metric):
     def score(self, seen: Observations) -> Array:
         return np.column_stack(top_label(seen))
 
-    def _sums(self, scores: Array, values: Array) -> Array:
-        bins = np.minimum((scores[:, 0] * self.options.bins).astype(int), self.options.bins - 1)
+    def _sums(self, sample: Sample, values: Array) -> Array:
+        bins = np.minimum((sample.scores[:, 0] * self.options.bins).astype(int), self.options.bins - 1)
         return np.bincount(bins, values)
 
-    def reduce(self, scores: Array) -> float:
-        return float(np.abs(self._sums(scores, scores[:, 1] - scores[:, 0])).sum() / len(scores))
+    def reduce(self, sample: Sample) -> float:
+        confidence, hit = sample.scores.T
+        return float(np.abs(self._sums(sample, _shares(sample) * (hit - confidence))).sum())
 
     def blame(self, scores: Array) -> Array:
         confidence, hit = scores.T
         return np.asarray(confidence * (1 - hit))
 
     def _variances(self, sample: Sample) -> tuple[Array, Array]:
-        """Each bin's variance over n², as seen and for a perfect model. Entries of one unit count as one."""
+        """The variance of each bin's gap, as observed and for a calibrated model. A unit's scores count as one."""
         confidence, hit = sample.scores.T
-        scale = len(confidence) * sample.unit_count
-        perfect = self._sums(sample.scores, confidence * (1 - confidence)) / scale
-        return np.maximum(self._sums(sample.scores, (hit - confidence) ** 2) / scale, perfect), perfect
+        scale = _shares(sample) ** 2 * len(confidence) / sample.unit_count
+        perfect = self._sums(sample, scale * confidence * (1 - confidence))
+        return np.maximum(self._sums(sample, scale * (hit - confidence) ** 2), perfect), perfect
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
-        """ECE is biased upward, so the lower bound first takes off what noise alone would score."""
-        value, (variances, _) = self.reduce(sample.scores), self._variances(sample)
+        """Binned ECE sums the absolute gaps of the bins, so sampling noise biases it upward.
+
+        Each gap is treated as normal. The upper bound is the usual normal one, which the bias only makes safer. In a
+        calibrated bin with standard deviation s, the absolute gap is half-normal, with mean s * sqrt(2 / pi) and
+        variance s² * (1 - 2 / pi). The lower bound subtracts that mean and that spread. It is at least the lower
+        bound of the overall gap, which has no such bias and which ECE cannot be below.
+
+        On the bias: Kumar, Liang and Ma, "Verified Uncertainty Calibration", NeurIPS 2019.
+        """
+        value, (variances, _) = self.reduce(sample), self._variances(sample)
         half = z_score(alpha) * math.sqrt(variances.sum())
         debiased = value - _HALF_NORMAL_MEAN * np.sqrt(variances).sum() - math.sqrt(1 - 2 / math.pi) * half
-        overall = abs((sample.scores[:, 1] - sample.scores[:, 0]).mean()) - half
+        overall = abs(sample.mean(sample.scores[:, 1] - sample.scores[:, 0])) - half
         return Bounds(float(max(0, debiased, overall)), value + half)
 
     def extras(self, sample: Sample) -> dict[str, float]:
         return {"perfect": float(_HALF_NORMAL_MEAN * np.sqrt(self._variances(sample)[1]).sum())}
 
     def reliability(self, sample: Sample) -> list[ReliabilityBin]:
-        sums = (self._sums(sample.scores, values) for values in (*sample.scores.T, np.ones(len(sample.scores))))
+        ones = np.ones(len(sample.scores))
+        sums = (self._sums(sample, sample.weighted(values)) for values in (*sample.scores.T, ones))
         return [
-            ReliabilityBin(confidence=confidence / rows, accuracy=hits / rows, rows=round(rows))
-            for confidence, hits, rows in zip(*sums, strict=True)
-            if rows
+            ReliabilityBin(confidence=confidence / weight, accuracy=hits / weight, rows=round(rows))
+            for confidence, hits, weight, rows in zip(*sums, self._sums(sample, ones), strict=True)
+            if weight
         ]
 
 
@@ -124,5 +140,5 @@ class ClassBias(FromProbabilities):
     unit = "ratio"
     marker = "calibration"
 
-    def of_class(self, probabilities: Array, truth: Array) -> float:
-        return float(abs(probabilities.mean() / truth.mean() - 1)) if truth.any() else math.nan
+    def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
+        return abs(sample.mean(probabilities) / share - 1) if (share := sample.mean(truth)) else math.nan

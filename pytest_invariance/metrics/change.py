@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
+from pytest_invariance.metrics.base import Mean, Metric, MetricInfo, Observations, Rate
 from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
 
@@ -43,8 +43,8 @@ class MaxChange(Metric):
     def score(self, seen: Observations) -> Array:
         return seen.comparison.change
 
-    def reduce(self, scores: Array) -> float:
-        return float(scores.max())
+    def reduce(self, sample: Sample) -> float:
+        return float(sample.scores.max())
 
     def blame(self, scores: Array) -> Array:
         return scores
@@ -96,8 +96,8 @@ class RowCount(Metric):
     def score(self, seen: Observations) -> Array:
         return np.ones(len(seen.outputs))
 
-    def reduce(self, scores: Array) -> float:
-        return len(scores)
+    def reduce(self, sample: Sample) -> float:
+        return len(sample.scores)
 
     def blame(self, scores: Array) -> Array:
         return np.zeros(len(scores))
@@ -106,19 +106,10 @@ class RowCount(Metric):
         return Bounds(sample.row_count, sample.row_count)
 
 
-class Counterexamples(Metric):
+class Counterexamples(MetricInfo):
     """1 if `search` found a case that breaks the check, and otherwise 0."""
 
     name = "counterexamples"
     needs = frozenset({"transform", "search"})
     span = (0, 1)
     has_bounds = False
-
-    def score(self, seen: Observations) -> Array:
-        return seen.comparison.violated
-
-    def reduce(self, scores: Array) -> float:
-        return float(scores.any())
-
-    def blame(self, scores: Array) -> Array:
-        return scores

@@ -9,6 +9,7 @@ from typing import ClassVar
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.classes import class_index
+from pytest_invariance.stats.sample import Sample
 
 
 class Accuracy(Rate):
@@ -38,7 +39,7 @@ class PerClass(Metric):
 
 
 def _support_of_mean(counts: Array) -> float:
-    """The mean of several classes' shares is as sure as one share of this many rows."""
+    """The effective sample size of a macro average over classes with these supports."""
     counts = counts[counts > 0]
     return float(len(counts) ** 2 / (1 / counts).sum()) if len(counts) else 0
 
@@ -56,16 +57,18 @@ class FromCounts(PerClass):
     def score(self, seen: Observations) -> Array:
         return np.column_stack([seen.decisions, seen.labels]).astype(np.float32)
 
-    def _counts(self, scores: Array) -> Array:
+    def _counts(self, scores: Array, weights: Array | None = None) -> Array:
         """For each class: the rows decided right, decided so, and labelled so."""
         decided, labelled = np.hsplit(scores, 2)
+        weights = np.ones(len(scores)) if weights is None else weights
         if self.kind.multilabel:
-            return np.array([(decided * labelled).sum(0, float), decided.sum(0, float), labelled.sum(0, float)])
-        columns = decided[decided == labelled], decided[:, 0], labelled[:, 0]
-        return np.array([np.bincount(column.astype(int), minlength=len(self.kind.classes)) for column in columns])
+            return np.array([weights @ each for each in (decided * labelled, decided, labelled)])
+        decided, labelled = decided[:, 0].astype(int), labelled[:, 0].astype(int)
+        tallies = [(decided, weights * (decided == labelled)), (decided, weights), (labelled, weights)]
+        return np.array([np.bincount(classes, each, len(self.kind.classes)) for classes, each in tallies])
 
-    def reduce(self, scores: Array) -> float:
-        right, decided, labelled = self._counts(scores)
+    def reduce(self, sample: Sample) -> float:
+        right, decided, labelled = self._counts(sample.scores, sample.weights)
         whole = self.decided_weight * decided + (1 - self.decided_weight) * labelled
         if self.focus is not None:
             if not whole[self.focus]:
@@ -129,12 +132,13 @@ class FromProbabilities(PerClass):
         return scores[:, :-1], scores[:, -1:] == np.arange(scores.shape[1] - 1)
 
     @abstractmethod
-    def of_class(self, probabilities: Array, truth: Array) -> float: ...
+    def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float: ...
 
-    def reduce(self, scores: Array) -> float:
-        probabilities, truth = self.split(scores)
+    def reduce(self, sample: Sample) -> float:
+        probabilities, truth = self.split(sample.scores)
         values = (
-            self.of_class(probabilities[:, index], truth[:, index]) for index in np.flatnonzero(truth.any(axis=0))
+            self.of_class(probabilities[:, index], truth[:, index], sample)
+            for index in np.flatnonzero(truth.any(axis=0))
         )
         defined = [value for value in values if not math.isnan(value)]
         return sum(defined) / len(defined) if defined else math.nan
@@ -156,13 +160,16 @@ class Auc(FromProbabilities):
         positives = self.split(scores)[1].sum(axis=0)
         return _support_of_mean(np.minimum(positives, len(scores) - positives))
 
-    def of_class(self, probabilities: Array, truth: Array) -> float:
+    def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
+        """The Mann-Whitney statistic: the chance that a positive outranks a negative, with ties counting half."""
         positives, negatives = probabilities[truth], probabilities[~truth]
-        if not (len(positives) and len(negatives)):
+        weights = sample.weighted(np.ones(len(truth)))
+        if not (weights[truth].any() and weights[~truth].any()):
             return math.nan
-        negatives.sort()
-        beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-        return float(beaten.mean() / 2 / len(negatives))
+        order = np.argsort(negatives)
+        below = np.append(0, np.cumsum(weights[~truth][order]))
+        left, right = (np.searchsorted(negatives[order], positives, side) for side in ("left", "right"))
+        return float(np.average(below[left] + below[right], weights=weights[truth]) / 2 / below[-1])
 
 
 class Cost(Mean):

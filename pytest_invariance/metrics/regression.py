@@ -7,6 +7,7 @@ import math
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.values import difference, reduced
+from pytest_invariance.stats.sample import Sample
 
 _VALUES = frozenset({"labels", "target", "values"})
 
@@ -35,8 +36,8 @@ class Rmse(Metric):
     def score(self, seen: Observations) -> Array:
         return reduced(np.mean, _errors(seen) ** 2)
 
-    def reduce(self, scores: Array) -> float:
-        return math.sqrt(scores.mean())
+    def reduce(self, sample: Sample) -> float:
+        return math.sqrt(sample.mean(sample.scores))
 
     def blame(self, scores: Array) -> Array:
         return scores

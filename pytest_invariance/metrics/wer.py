@@ -6,6 +6,7 @@ import unicodedata
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Metric, Observations
 from pytest_invariance.outputs.text import edit_distance
+from pytest_invariance.stats.sample import Sample
 
 
 def _words(text: str) -> list[str]:
@@ -27,8 +28,8 @@ class WordErrorRate(Metric):
         pairs = zip(map(_words, seen.outputs), map(_words, seen.labels), strict=True)
         return np.array([(edit_distance(heard, said), len(said)) for heard, said in pairs], float)
 
-    def reduce(self, scores: Array) -> float:
-        errors, words = scores.sum(axis=0, dtype=float)
+    def reduce(self, sample: Sample) -> float:
+        errors, words = sample.weighted(sample.scores).sum(axis=0, dtype=float)
         return float(errors / words) if words else math.nan
 
     def blame(self, scores: Array) -> Array:

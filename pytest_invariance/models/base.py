@@ -193,10 +193,9 @@ class Model(ABC):
     def edited(self, edit: Callable[[Any], None]) -> Self:
         raise InvarianceError(f"{self.spec.name} is no torch module, so its weights cannot be varied.")
 
-    def replaced(self, other: Any) -> Model:
-        from pytest_invariance.models.formats.objects import adopt
-
-        return adopt(other, self.spec)
+    def with_module(self, other: Any) -> Model | None:
+        """A copy that runs `other` with this model's tokenizer or processor. None if it has none that would fit."""
+        return None
 
 
 def as_logits(probabilities: Array, *, independent: bool) -> Array:

@@ -1,47 +1,51 @@
-"""Runs a few rows three times when a model is loaded, to find randomness, dependence on batch mates and rounding."""
+"""Runs a few rows three times when a model is loaded, to find randomness, batch dependence and rounding."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import joined
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.models.predictor import ROUNDING_FLOOR, LocalPredictor, Rounding
+from pytest_invariance.models.local import LocalPredictor
+from pytest_invariance.models.predictor import ROUNDING_FLOOR, Profile, Rounding
 from pytest_invariance.models.readings import UnsettledReading
 from pytest_invariance.outputs.raw import epsilon_of
 
 PROBED_ROWS = 32
-_WITNESSES = 4
+_SPOT_CHECKED_ROWS = 4
 _CHUNK_BYTES = 2**25
 _HEADROOM = 4  # a few rows do not show the largest rounding of many
 _HALF_PRECISION_STEPS = 50
 
 
-def probe(predictor: LocalPredictor, rows: Array) -> Rounding:
+def probe(predictor: LocalPredictor, rows: Array) -> Profile:
     """`rows` are those that the contract's checks cover: the model need not cope with any other."""
     try:
         predictor.settle_readings(rows)
     except UnsettledReading:
-        _measure_rounding(predictor, rows)  # a model that is random differs on any two readings
+        _measure_profile(predictor, rows)  # a model that is random differs on any two readings
         raise
-    return _measure_rounding(predictor, rows)
+    return _measure_profile(predictor, rows)
 
 
-def _measure_rounding(predictor: LocalPredictor, rows: Array) -> Rounding:
-    kind, model = predictor.kind, predictor.model
+def _measure_profile(predictor: LocalPredictor, rows: Array) -> Profile:
+    kind, model, profile = predictor.kind, predictor.model, predictor.profile
     batch = _spread(predictor, rows, min(PROBED_ROWS, max(2 * predictor.batch_rows, 8)))
     if "share" in kind.traits and (model.spec.rounding or 0) >= 1:
         raise InvarianceError(f"a change in {kind.name} is at most 1, so model.rounding would hide them all. Lower it.")
     first, epsilon = _first_pass(predictor, batch)
-    predictor.chunk_rows = min(
-        predictor.chunk_rows, max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS)
-    )
+    fitting = max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS)
+    profile = replace(profile, chunk_rows=min(profile.chunk_rows, fitting))
     typical = float(np.median(kind.scale(first)))
     probed = typical or float(kind.scale(first).max())
     scales = np.maximum(kind.scale(first), max(probed, 1e-300))
     again = kind.change(predictor.run(batch, salt=1), first)
-    if predictor.is_random:
-        return Rounding(model.spec.rounding, 0, typical, probed, epsilon, noise=float(again.mean()))
+    if profile.is_random:
+        return replace(
+            profile, rounding=Rounding(model.spec.rounding, 0, typical, probed, epsilon, float(again.mean()))
+        )
 
     explainable = 0 if kind.discrete else max(kind.explainable, _HALF_PRECISION_STEPS * epsilon)
     # A CPU repeats a batch exactly. A GPU may sum in another order.
@@ -63,7 +67,8 @@ def _measure_rounding(predictor: LocalPredictor, rows: Array) -> Rounding:
             "change."
         )
     measured = float((np.maximum(again, apart) / scales).max())
-    return Rounding(declared, min(_HEADROOM * measured, explainable), typical, probed, epsilon)
+    rounding = Rounding(declared, min(_HEADROOM * measured, explainable), typical, probed, epsilon)
+    return replace(profile, rounding=rounding)
 
 
 def _spread(predictor: LocalPredictor, rows: Array, count: int) -> Batch:
@@ -71,14 +76,15 @@ def _spread(predictor: LocalPredictor, rows: Array, count: int) -> Batch:
     return predictor.as_read(predictor.data.batch(rows[chosen], predictor.model.device))
 
 
-def witness(predictor: LocalPredictor, rows: Array) -> Array:
-    """Its answers on a few rows, now, by which to tell whether it is still the same model."""
-    return predictor.run(_spread(predictor, rows, _WITNESSES))
+def spot_check(predictor: LocalPredictor, rows: Array) -> Array:
+    """Its outputs on a few rows, for telling later whether it is still the same model."""
+    return predictor.run(_spread(predictor, rows, _SPOT_CHECKED_ROWS))
 
 
 def answers_alike(predictor: LocalPredictor, first: Array, second: Array) -> bool:
-    rounding = predictor.rounding.of(predictor.kind.scale(first)) + 10 * (predictor.rounding.noise or 0)
-    return bool(np.all(predictor.kind.change(second, first) <= rounding))
+    rounding = predictor.profile.rounding
+    tolerance = rounding.of(predictor.kind.scale(first)) + 10 * (rounding.noise or 0)
+    return bool(np.all(predictor.kind.change(second, first) <= tolerance))
 
 
 def _first_pass(predictor: LocalPredictor, batch: Batch) -> tuple[Array, float]:

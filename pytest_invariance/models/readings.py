@@ -128,7 +128,7 @@ class ReadingFinder:
         of_gap = _attempt(tester, batch.read_as({**self.choice, column: gaps[column]}))
         if of_gap is None or not tester.unequal(of_word, of_gap).any():
             return False
-        if not _seems_unseen(column, as_word, of_word, tester):
+        if not _seems_unseen(column, as_word, of_word, tester).all():
             return False
         if not self._lists_column(column, reading, tester):
             raise UnsettledReading(
@@ -227,7 +227,7 @@ class ReadingFinder:
                 if is_missing(cells[other]).all() and not self._lists_column(column, reading, tester):
                     continue  # a known word may act as an unseen one: a reference level, or one that no tree splits on
                 lacks_word = _is_listed(cells[other], tester) and not is_missing(cells[own]).any()
-                if lacks_word or _seems_unseen(column, both[own], outputs[own], tester):
+                if lacks_word or _seems_unseen(column, both[own], outputs[own], tester)[unequal].all():
                     unknown.append(reading)
             if len(unknown) != 1:
                 undecided.append((first, second, rows.take(np.flatnonzero(unequal))))
@@ -275,11 +275,14 @@ def _is_listed(cells: Column, tester: Tester) -> bool:
     return any(isinstance(value, str) and tester.lists_category(value) for value in cells)
 
 
-def _seems_unseen(column: str, batch: Batch, outputs: Array, tester: Tester) -> bool:
-    """Whether the model gives the same outputs with made-up words in the column."""
+def _seems_unseen(column: str, batch: Batch, outputs: Array, tester: Tester) -> Array:
+    """The rows on which the model gives the same output with made-up words in the column."""
     made_up = (batch.with_columns({column: from_series(pd.Series([word] * len(batch)))}) for word in _MADE_UP_WORDS)
-    answers = (_attempt(tester, each) for each in made_up)
-    return all(theirs is not None and not tester.unequal(outputs, theirs).any() for theirs in answers)
+    alike = np.ones(len(batch), bool)
+    for each in made_up:
+        theirs = _attempt(tester, each)
+        alike &= theirs is not None and ~tester.unequal(outputs, theirs)
+    return alike
 
 
 def _attempt(tester: Tester, batch: Batch) -> Array | None:

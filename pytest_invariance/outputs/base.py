@@ -5,13 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.shown import ShownOutput
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,10 @@ class OutputKind(ABC):
     def margin(self, outputs: Array) -> Array:
         """How far each row is from deciding otherwise. Search tries the smallest first."""
         return np.ones(len(outputs))
+
+    def unless_from_labels(self, names: T, placeholder: U) -> T | U:
+        """Class names for a report. Those that were inferred from the labels are contents of the data."""
+        return names if self.options.classes else unless_redacted(lambda: names, placeholder)
 
     def typical(self, outputs: Array) -> Array:
         """One row that stands for them all, for the `constant` control."""

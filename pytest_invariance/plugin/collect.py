@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import shlex
@@ -19,7 +18,7 @@ from pytest_invariance.contract.contract import Contract, Item
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.errors import ContractError, InvarianceError, SourceLine, shown_path
 from pytest_invariance.plugin.options import option, path_option, seed_option
-from pytest_invariance.plugin.progress import Progress
+from pytest_invariance.plugin.progress import ProgressBar
 from pytest_invariance.plugin.redaction import Redaction
 from pytest_invariance.plugin.xdist import share_threads
 from pytest_invariance.registry import Registry
@@ -27,7 +26,6 @@ from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.lines import as_text, paragraph
 from pytest_invariance.results.base import json_of
 from pytest_invariance.results.verdict import Verdict
-from pytest_invariance.schema.fields import File
 
 if TYPE_CHECKING:
     from pytest_invariance.engine.session import ContractSession
@@ -87,17 +85,22 @@ class ContractTest(pytest.Function):
         return self.path, place.line - 1 if place and place.file == self.path else 0, self.name
 
     def runtest(self) -> None:
-        from pytest_invariance.engine.run import run, stated_fields
+        from pytest_invariance.engine.run import run_item, with_declarations
 
         sessions = self.config.stash[_SESSIONS]
         try:
             session = sessions.session_for(self)
         except InvarianceError as error:
-            verdict = Verdict(**stated_fields(self.contract_item), status="error", error=str(error))
+            verdict = with_declarations(Verdict(id=self.name, status="error", error=str(error)), self.contract_item)
         else:
-            with sessions.progress.of(self.name):
-                verdict = run(session, self.contract_item, debug=self.config.getoption("fulltrace", False))
-            self._attach_records(session)
+            with sessions.progress.showing(self.name):
+                verdict, recording = run_item(
+                    session, self.contract_item, debug=self.config.getoption("fulltrace", False)
+                )
+            if recording:
+                path = os.path.relpath(recording.file, self.path.parent)
+                checks = {recording.key: recording.record.model_dump()}
+                self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
         if verdict.status == "known_failure" and self.config.getoption("runxfail", False):
             verdict = verdict.model_copy(update={"status": "fail"})
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
@@ -106,13 +109,6 @@ class ContractTest(pytest.Function):
             pytest.fail(as_text(failure_lines(self.verdict)), pytrace=False)
         if self.verdict.status == "known_failure":
             pytest.xfail(self.verdict.known_failure or "")
-
-    def _attach_records(self, session: ContractSession) -> None:
-        if session.records and isinstance(file := session.contract.baseline, File):
-            checks = {key: record.model_dump() for key, record in session.records.items()}
-            path = os.path.relpath(file.path, self.path.parent)
-            self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
-            session.records.clear()
 
     def _rerun(self) -> str:
         options = {name: self.config.getoption(f"invariance_{name}") for name in ("checkpoint", "seed", "device")}
@@ -129,7 +125,7 @@ class SessionCache:
         self._positions: dict[str, int] = {}
         self._last: dict[Path, int] = {}
         self._checkpoints: set[str] = set()
-        self.progress = Progress(self.config)
+        self.progress = ProgressBar(self.config)
         share_threads(self.config)
 
     def pytest_collection_finish(self) -> None:
@@ -140,14 +136,9 @@ class SessionCache:
             contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ContractTest)}
             self._checkpoints = {name for name in map(_checkpoint_of, contracts.values()) if name}
 
-    def pytest_sessionfinish(self) -> None:
-        """On its way out pytest collects garbage five times, to find tests' leaks. Over torch that takes a second."""
-        if self._open and all(isinstance(item, ContractTest) for item in self.session.items):
-            self._open.clear()
-            gc.freeze()
-
     def session_for(self, item: ContractTest) -> ContractSession:
-        from pytest_invariance.engine.session import ContractSession, RunOptions
+        from pytest_invariance.engine.options import RunOptions
+        from pytest_invariance.engine.session import ContractSession
 
         config, checkpoint = self.config, path_option(self.config, "checkpoint")
         if checkpoint and len(self._checkpoints) != 1:
@@ -166,10 +157,10 @@ class SessionCache:
                 checkpoint=checkpoint,
                 record=option(config, "record"),
                 redact=option(config, "redact"),
-                memory=_cache_folder(config),
-                progress=self.progress.show if self.progress.visible else None,
+                cache=_cache_folder(config),
+                on_progress=self.progress.update,
             )
-            self._open[item.path] = ContractSession(item.file.contract, item.file.registry, options)
+            self._open[item.path] = ContractSession.start(item.file.contract, item.file.registry, options)
         return self._open[item.path]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,4 +1,4 @@
-"""One-sided bounds. Each end is wrong with probability `alpha`."""
+"""Confidence bounds. Each side has error rate `alpha`, so the two make a `1 - 2 * alpha` interval."""
 
 from __future__ import annotations
 
@@ -28,15 +28,6 @@ def clopper_pearson(total: float, count: float, alpha: float) -> Bounds:
     return Bounds(float(lower), float(upper))
 
 
-def unit_means(scores: Array, units: Array) -> Array:
-    """Each independent unit's part in the mean, scaled so that their mean is the mean of the scores."""
-    _, codes = np.unique(units, return_inverse=True)
-    if codes.max() + 1 == len(scores):
-        return scores
-    mean = scores.mean()
-    return np.asarray(mean + np.bincount(codes, scores - mean) * (codes.max() + 1) / len(scores))
-
-
 def student_t(values: Array, alpha: float) -> Bounds:
     if len(values) < 2:
         return Bounds()
@@ -45,14 +36,14 @@ def student_t(values: Array, alpha: float) -> Bounds:
 
 
 def paired(differences: Array, alpha: float) -> Bounds:
-    """For differences of scores from 0 to 1. Two extra rows of +1 and -1 keep a run of zeros from looking certain."""
+    """For differences of scores in [0, 1]. Pseudo-rows of +1 and -1 widen it (Bonett and Price, 2012)."""
     padded = np.append(differences, [1, -1])
     half = z_score(alpha) * padded.std() / math.sqrt(len(padded))
     return Bounds(float(padded.mean() - half), float(padded.mean() + half))
 
 
 def jackknife(statistic: Callable[[Array], float], units: Array, alpha: float) -> Bounds:
-    """For a statistic that is no mean. It is handed a mask of the entries to keep, a twentieth left out each time."""
+    """Delete-a-group jackknife (Kott, 2001), in up to 20 folds. `statistic` gets a mask of the entries to keep."""
     _, codes = np.unique(units, return_inverse=True)
     folds = min(_FOLDS, int(codes.max()) + 1)
     if folds < 2:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ class Partition:
     names: Sequence[str | None]
     codes: Array
     """For every row of the data, the index of its slice, or -1."""
+    stopped_early: frozenset[int] = frozenset()
+    """The slices of which `codes` holds only the rows that were read before the check stopped."""
 
     def split(self, rows: Array) -> Iterator[tuple[int, Array]]:
         """Each slice that holds some of `rows`, with their positions in it, in order."""
@@ -26,14 +29,68 @@ class Partition:
                 yield int(codes[positions[0]]), positions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Population:
+    """What the statistics need to know about the data's rows. Each array has one entry for every row of the data."""
+
+    partitions: Sequence[Partition]
+    """The check's rows as a whole, and then each way of slicing them."""
+    groups: Array | None = None
+    """Rows of one group, such as one patient's, are not independent."""
+    weights: Array | None = None
+
+    @classmethod
+    def of_size(cls, rows: int, groups: Array | None = None, weights: Array | None = None) -> Population:
+        """With no slices."""
+        return cls([Partition([None], np.zeros(rows, np.int32))], groups, weights)
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """The scores that one value rests on: a slice's, without the rows that were not counted."""
+    """The scores that one value of a metric is computed from: those of one slice, without the uncounted ones.
+
+    Attributes:
+        scores: Shape `(n,)` or `(n, k)`. For a ragged metric, `(n,)` of objects.
+        rows: Shape `(n,)`, ascending. A row appears once for each draw if the metric pools draws.
+        population: The groups, weights and slices of the data's rows.
+    """
 
     scores: Array
     rows: Array
-    units: Array
-    """What is independent: the row, or its group."""
+    population: Population
+
+    @cached_property
+    def units(self) -> Array:
+        """Shape `(n,)`: the independent unit of each score, which is its group or else its row."""
+        return self.rows if self.population.groups is None else self.population.groups[self.rows]
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """Shape `(n,)`, as scikit-learn's `sample_weight`. None where all rows weigh the same."""
+        return None if self.population.weights is None else self.population.weights[self.rows]
+
+    def slices(self) -> Iterator[tuple[str, Sample]]:
+        """Each of the check's slices that has scores here, with its name."""
+        for partition in self.population.partitions[1:]:
+            for code, positions in partition.split(self.rows):
+                yield str(partition.names[code]), self.take(positions)
+
+    def take(self, indices: Array) -> Sample:
+        """Some of the scores, by a mask or by ascending positions."""
+        return Sample(self.scores[indices], self.rows[indices], self.population)
+
+    def with_scores(self, scores: Array) -> Sample:
+        return Sample(scores, self.rows, self.population)
+
+    def mean(self, values: Array) -> float:
+        """The weighted mean of one value for each score. NaN if their weights are all zero."""
+        if self.weights is None:
+            return float(values.mean())
+        return float(self.weights @ values / total) if (total := self.weights.sum()) else math.nan
+
+    def weighted(self, values: Array) -> Array:
+        """`values` times the weights, along the first axis."""
+        return values if self.weights is None else np.asarray((values.T * self.weights).T)
 
     @cached_property
     def row_count(self) -> int:
@@ -41,7 +98,23 @@ class Sample:
 
     @cached_property
     def unit_count(self) -> int:
-        return self.row_count if self.units is self.rows else len(np.unique(self.units))
+        return self.row_count if self.population.groups is None else len(np.unique(self.units))
+
+    @cached_property
+    def effective_size(self) -> float:
+        """The number of independent units. With weights, Kish's effective size: (Σw)² / Σw² over the units."""
+        if self.weights is None:
+            return self.unit_count
+        totals = np.bincount(np.unique(self.units, return_inverse=True)[1], self.weights)
+        return float(totals.sum() ** 2 / (totals**2).sum())
+
+    def unit_means(self, values: Array) -> Array:
+        """One value for each unit, whose mean is `mean(values)` and whose spread gives its cluster-robust error."""
+        _, codes = np.unique(self.units, return_inverse=True)
+        if self.weights is None and codes.max() + 1 == len(values):
+            return values
+        mean, total = self.mean(values), len(values) if self.weights is None else self.weights.sum()
+        return np.asarray(mean + np.bincount(codes, self.weighted(values - mean)) * (codes.max() + 1) / total)
 
 
 def distinct_count(ordered: Array) -> int:

@@ -1,4 +1,13 @@
-"""x"""
+"""A sequential test that the mean score of a finite set of rows is within a limit.
+
+The rows are read in random order, without replacement. The null hypothesis is that their mean is at the limit or
+above. Given the scores so far, the null fixes the least mean that the unread rows can have. Each new score multiplies
+a test statistic by a factor whose expectation under the null is at most 1, so the statistic is a non-negative
+supermartingale. By Ville's inequality it ever reaches `1 / error` with probability at most `error`, however often it
+is inspected. The best step size depends on the true mean, so the statistic is averaged over ten of them.
+
+Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting", JRSS B, 2024, section 5.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +18,21 @@ from pytest_invariance._support.lazy import Array, np
 ERROR = 1e-6
 
 
-_STAKES = [0.9 * 2.0**-j for j in range(10)]
+_STEP_SIZES = [0.9 * 2.0**-j for j in range(10)]
 
 
 class SequentialTest:
-    """A bet against "the mean score of these rows is over the limit", as they are drawn without replacement."""
+    """Tests whether the mean of `size` scores is at most `limit`, passing wrongly with probability `error`."""
 
     def __init__(self, size: int, limit: float, error: float = ERROR) -> None:
         self.size, self.limit, self.error = size, limit, error
         self.seen = self.counted = 0
         self.total = 0.0
-        self._logs = np.zeros(len(_STAKES))
+        self._logs = np.zeros(len(_STEP_SIZES))
 
     @property
     def log(self) -> float:
-        return float(np.logaddexp.reduce(self._logs)) - math.log(len(_STAKES))
+        return float(np.logaddexp.reduce(self._logs)) - math.log(len(_STEP_SIZES))
 
     def update(self, scores: Array) -> None:
         """Scores are from 0 to 1, or NaN for a row that is not counted."""
@@ -33,7 +42,7 @@ class SequentialTest:
         needed = (self.size * self.limit - earlier) / (self.size - self.seen - np.arange(len(scores)))
         open_ = (needed > 0) & (needed < 1)  # elsewhere the outcome is already sure
         gains = (needed - scores)[open_] / (1 - needed[open_])
-        self._logs += np.log1p(np.outer(_STAKES, gains)).sum(axis=1)
+        self._logs += np.log1p(np.outer(_STEP_SIZES, gains)).sum(axis=1)
         self.seen, self.total = self.seen + len(scores), self.total + float(scores.sum())
         self.counted += int((~uncounted).sum())
 

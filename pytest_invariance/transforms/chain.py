@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.seeding import splitmix64
-from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance.data.columns import as_slice
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.schema.parameters import Fixed
@@ -115,7 +115,7 @@ class Chain:
     def apply(self, batch: Batch, draws: Sequence[Draws]) -> Edit:
         batches = [batch]
         for step, drawn in zip(self.steps, draws, strict=True):
-            with guarded(f"the transform {step.name}"):
+            with guarded(f"the transform {step.name}", ours=is_built_in(step)):
                 batches.append(step.apply(batches[-1], drawn))
         return Edit(self, draws, batches)
 

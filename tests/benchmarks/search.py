@@ -13,10 +13,10 @@ import pandas as pd
 from scipy.special import expit
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.run import run_item
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.registry import built_in_registry
 
 SEARCH_ROWS = 200 * 32
@@ -94,10 +94,10 @@ def predict(rows):
 
 def sampling_finds(session, check, budget):
     """The check's own draws, as `draws` would make them, until the model has seen `budget` rows."""
-    scorer = Scorer(Plan(session, check), session.predictor(session.tested, check))
+    scorer = Scorer(session.plan(check), session.predictor(check))
     plan, left = scorer.plan, budget - len(session.data)
     for draw in range(-(-left // len(plan.rows))):
-        rows = session.order()[: left - draw * len(plan.rows)]
+        rows = session.shuffled_rows[: left - draw * len(plan.rows)]
         if scorer.run(plan.edit(plan.data.batch(rows), draw)).after.comparison.flipped.any():
             return True
     return False
@@ -106,9 +106,9 @@ def sampling_finds(session, check, budget):
 def compared(file, seed):
     """Whether search finds the fault, the rows that it took, and whether sampling does on search's whole budget."""
     contract = read_contract(file, registry)
-    session, check = ContractSession(contract, registry, RunOptions(seed=seed)), contract.checks[0]
+    session, check = ContractSession.start(contract, registry, RunOptions(seed=seed)), contract.checks[0]
     batches.clear()
-    verdict = run(session, check)
+    verdict = run_item(session, check).verdict
     assert verdict.error is None, verdict.error
     rows = sum(batches)
     with session.open():

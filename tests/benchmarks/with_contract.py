@@ -7,15 +7,16 @@ import scipy.special  # noqa: F401  (imports are outside the time, for every con
 from workloads import timed
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.run import run
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.run import run_item
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.registry import built_in_registry
 
 
 def main(name, *flags):
     registry, sent = built_in_registry(), []
     contract = read_contract(Path(f"{name}.contract.yaml").absolute(), registry)
-    session = ContractSession(contract, registry, RunOptions(full="--full" in flags))
+    session = ContractSession.start(contract, registry, RunOptions(full="--full" in flags))
     with session.open():
         model = session.model(session.tested)
     predict = model.predict
@@ -23,7 +24,7 @@ def main(name, *flags):
 
     def work():
         for check in contract.checks:
-            verdict = run(session, check)
+            verdict = run_item(session, check).verdict
             assert verdict.status == "pass", verdict
         return sum(sent)
 

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from workspace import assert_error, printed, result, value
 
-from pytest_invariance.engine.run import run
+from pytest_invariance.engine.run import run_item
 from pytest_invariance.results.baseline import write_records
 
 SCORES = "predict: model:predict, output: probabilities, classes: [no, yes]"
@@ -28,9 +28,9 @@ def repo(repo):
 
 def record(repo):
     session = repo.session(record=True)
-    verdicts = [run(session, claim) for claim in session.contract.items]
-    write_records(repo.path / "m.baseline.json", session.records)
-    return verdicts
+    runs = [run_item(session, item) for item in session.contract.items]
+    write_records(repo.path / "m.baseline.json", {each.key: each.record for _, each in runs if each})
+    return [run.verdict for run in runs]
 
 
 def test_a_regression_has_paired_bounds_and_names_its_rows(repo):

@@ -99,5 +99,5 @@ def test_any_edit_of_the_models_code_reshuffles_the_rows(repo):
         repo.write("layers.py", f"BIAS = {bias}")
         session = repo.session()
         with session.open():
-            orders.append(session.order().tolist())
+            orders.append(session.shuffled_rows.tolist())
     assert orders[0] == orders[1] != orders[2]

@@ -228,7 +228,7 @@ def test_the_batch_is_halved_when_memory_runs_out(repo):
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(batch_size=st.integers(1, 70), order=st.permutations(range(3)), count=st.integers(1, 3))
 def test_verdicts_depend_on_neither_the_batch_size_nor_the_other_checks(repo, batch_size, order, count):
-    from pytest_invariance.engine.run import run
+    from pytest_invariance.engine.run import run_item
 
     repo.table(x=np.linspace(-1, 1, 60), y=np.arange(60) % 2)
     repo.model("1 / (1 + np.exp(-3 * d.x))")
@@ -242,7 +242,7 @@ def test_verdicts_depend_on_neither_the_batch_size_nor_the_other_checks(repo, ba
     repo.contract(checks, f"{SCORES}, batch_size: {batch_size}", LABELLED)
     session = repo.session()
     for check in (session.contract.checks[index] for index in order[:count]):
-        verdict = run(session, check)
+        verdict = run_item(session, check).verdict
         assert (verdict.results, verdict.examples) == (whole[check.name].results, whole[check.name].examples)
 
 

@@ -6,7 +6,7 @@ import pytest
 from workspace import registry
 
 from pytest_invariance._support.import_scope import ImportScope
-from pytest_invariance.engine.session import RunOptions
+from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.training.compare.arms import read_arms
 from pytest_invariance.training.compare.run import compare
 

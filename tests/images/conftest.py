@@ -14,7 +14,6 @@ def photo():
 @pytest.fixture
 def edited(repo):
     """Applies a transform, as a contract writes it, to some rows of an array of images. It returns the `Edit`."""
-    from pytest_invariance.engine.measure.plan import Plan
 
     def edit(transform, images, data="channels: last", rows=None):
         np.savez(repo.path / "data.npz", x=images)
@@ -24,7 +23,7 @@ def edited(repo):
         )
         session = repo.session()
         with session.open():
-            plan = Plan(session, session.contract.checks[0])
+            plan = session.plan(session.contract.checks[0])
             return plan.edit(plan.data.batch(np.arange(len(images)) if rows is None else np.array(rows)), 0)
 
     return edit

@@ -17,6 +17,7 @@ from workspace import assert_error, result, value
 from pytest_invariance import run_contract
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.formats.huggingface.tagging import spans_of
+from pytest_invariance.models.formats.objects import adopt_in_place_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -142,7 +143,9 @@ def test_a_retrained_module_keeps_the_tokenizer(repo):
     repo.contract("it: {min: {rows: 1}}", "checkpoint: m", TEXT)
     session = repo.session()
     with session.open():
-        found = session.model(session.tested).replaced(other).predict(session.data.batch(np.arange(len(TEXTS))))
+        found = adopt_in_place_of(session.model(session.tested), other).predict(
+            session.data.batch(np.arange(len(TEXTS)))
+        )
     torch.testing.assert_close(found, plain(other.eval(), TEXTS).logits)
 
 

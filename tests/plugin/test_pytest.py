@@ -1,6 +1,7 @@
 """What only a real pytest process shows."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from pytest_invariance.plugin.progress import progress_text
 from pytest_invariance.plugin.scheduler import bundles
 
 SCORES = "predict: model:predict, output: probabilities"
@@ -207,11 +207,14 @@ def test_a_contract_is_split_only_where_workers_would_idle():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_progress_is_drawn_on_a_terminal_and_never_in_a_log(repo):
     import pty
+    import termios
 
     repo.write("conftest.py", "from pytest_invariance.plugin import progress\nprogress.QUIET_SECONDS = 0")
     repo.contract(CHECKS, SCORES + ", batch_size: 10")
-    assert "rows," not in repo.pytest("-k", "up").out
+    repo.model("[__import__('time').sleep(0.02), (d.x >= 50) * 1.0][1]")  # long enough for a redraw
+    assert "rows/s" not in repo.pytest("-k", "up").out
     reader, writer = pty.openpty()
+    termios.tcsetwinsize(writer, (24, 100))
     env = {key: text for key, text in os.environ.items() if key != "CI" and not key.startswith("PYTEST_")}
     with subprocess.Popen([sys.executable, "-m", "pytest", "-k", "up"], stdout=writer, env={**env, "TERM": "xterm"}):
         os.close(writer)
@@ -219,8 +222,7 @@ def test_progress_is_drawn_on_a_terminal_and_never_in_a_log(repo):
         with suppress(OSError), open(reader, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 screen += chunk
-    assert b" up: 10 of 100 rows, " in screen
-    assert progress_text("up", 500, 2000, 20) == " up: 500 of 2,000 rows, 20 a second, 1:15 left"
+    assert re.search(rb"up: .* \d+/200 ", screen), screen  # 100 rows, clean and transformed
 
 
 def test_a_checkout_with_no_room_for_a_cache_and_one_line_tracebacks(repo):

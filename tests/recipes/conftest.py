@@ -8,8 +8,8 @@ import torch
 from workspace import Workspace
 
 from pytest_invariance.contract.reader import read_contract
-from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.registry import built_in_registry
 
 PAGE = Path(__file__).parents[2] / "docs/recipes.md"
@@ -41,7 +41,7 @@ class Kitchen(Workspace):
         return module.eval()
 
     def session(self, file):
-        return ContractSession(
+        return ContractSession.start(
             read_contract(self.path / file, self.registry), self.registry, RunOptions(root=self.path)
         )
 
@@ -57,7 +57,7 @@ class Kitchen(Workspace):
         """What a check's transform makes of the rows, for plain code to score."""
         session = self.session(self.file)
         with session.open():
-            plan = Plan(session, next(check for check in session.contract.checks if check.name == name))
+            plan = session.plan(next(check for check in session.contract.checks if check.name == name))
             return plan.edit(session.data.batch(plan.rows if rows is None else np.array(rows)), draw).after
 
 

@@ -26,19 +26,19 @@ def pin_of(verdict):
 
 
 def test_a_found_case_is_tried_first_on_later_runs(needle, search, memory):
-    assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
-    first = search(NUDGE, spec="examples: 30", memory=memory).counterexample
-    again = search(NUDGE, spec=BLIND, memory=memory).counterexample
+    assert search(NUDGE, spec=BLIND, cache=memory).status == "pass"
+    first = search(NUDGE, spec="examples: 30", cache=memory).counterexample
+    again = search(NUDGE, spec=BLIND, cache=memory).counterexample
     assert (again.row, again.parameters) == (first.row, first.parameters) and "replayed" in again.origin
 
 
 def test_a_mended_model_passes_and_the_case_waits_for_a_relapse(needle, repo, search, memory):
-    search(NUDGE, spec="examples: 30", memory=memory)
+    search(NUDGE, spec="examples: 30", cache=memory)
     faulty = (repo.path / "model.py").read_text()
     repo.model("0.1 + 0 * d.x")
-    assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
+    assert search(NUDGE, spec=BLIND, cache=memory).status == "pass"
     repo.write("model.py", faulty)
-    assert search(NUDGE, spec=BLIND, memory=memory).status == "fail"
+    assert search(NUDGE, spec=BLIND, cache=memory).status == "fail"
 
 
 def test_checks_keep_their_own_cases(needle, repo, memory):
@@ -46,7 +46,7 @@ def test_checks_keep_their_own_cases(needle, repo, memory):
         gate = f"search: {{{spec}}}, max: {{counterexamples: 0}}"
         away = "nuisance: {add: {column: x, by: {min: -1, max: 0}}}"
         repo.contract(f"a: {{{NUDGE}, {gate}}}\nb: {{{away}, {gate}}}\nc: {{{NUDGE}, {gate}}}", MODEL)
-        return [verdict.status for verdict in repo.run(memory=memory).values()]
+        return [verdict.status for verdict in repo.run(cache=memory).values()]
 
     assert statuses("examples: 20") == statuses(BLIND) == ["fail", "pass", "fail"]
 
@@ -55,27 +55,27 @@ def test_checks_keep_their_own_cases(needle, repo, memory):
     "check", ["nuisance: {add: {column: x, by: {min: -1, max: 0.2}}}", f"{NUDGE}, where: {{x: {{max: -1}}}}"]
 )
 def test_a_saved_case_outside_a_narrowed_claim_is_not_tried(needle, search, memory, check):
-    search(NUDGE, spec="examples: 30", memory=memory)
-    assert search(check, spec=BLIND, memory=memory).status == "pass"
+    search(NUDGE, spec="examples: 30", cache=memory)
+    assert search(check, spec=BLIND, cache=memory).status == "pass"
 
 
 def test_part_of_a_chain_is_never_held_against_a_mended_model(repo, search, memory):
     repo.table(x=[1.0], unit=[1.0])
     check = "nuisance: [{multiply: {column: x, by: 100}}, {set: {unit: 0.01}}], tolerance: 0.1"
     repo.model("d.x")
-    verdict = search(check, "values", memory=memory)
+    verdict = search(check, "values", cache=memory)
     assert "set" not in verdict.counterexample.transform
     repo.model("d.x * d.unit")
-    assert search(check, "values", spec=f"{BLIND}, pinned: [{pin_of(verdict)}]", memory=memory).status == "pass"
+    assert search(check, "values", spec=f"{BLIND}, pinned: [{pin_of(verdict)}]", cache=memory).status == "pass"
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:20], lambda text: json.dumps({**json.loads(text), "format": 2})])
 def test_a_file_that_cannot_be_read_costs_only_the_replay(needle, search, memory, damage):
-    search(NUDGE, spec="examples: 30", memory=memory)
+    search(NUDGE, spec="examples: 30", cache=memory)
     (file,) = memory.glob("counterexamples/*")
     file.write_text(damage(file.read_text()))
-    assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
-    assert search(NUDGE, spec="examples: 30", memory=memory).status == "fail"
+    assert search(NUDGE, spec=BLIND, cache=memory).status == "pass"
+    assert search(NUDGE, spec="examples: 30", cache=memory).status == "fail"
 
 
 def test_the_printed_lines_pin_the_case_and_its_noise(repo, search):
@@ -91,9 +91,9 @@ def test_the_printed_lines_pin_the_case_and_its_noise(repo, search):
 
 
 def test_a_case_whose_row_has_changed_is_not_trusted(needle, repo, search, memory):
-    pin = pin_of(search(NUDGE, spec="examples: 30", memory=memory))
+    pin = pin_of(search(NUDGE, spec="examples: 30", cache=memory))
     repo.table(x=[-5.0, 0.001])
-    assert search(NUDGE, spec=BLIND, memory=memory).status == "pass"
+    assert search(NUDGE, spec=BLIND, cache=memory).status == "pass"
     assert_error(search(NUDGE, spec=f"pinned: [{pin}]"), "row 1", "data.csv has changed", "search.pinned")
 
 

@@ -46,10 +46,10 @@ def test_rows_that_it_does_not_apply_to_cost_no_examples(edit, repo, search):
 
 def test_a_saved_case_obeys_todays_strategy(edit, repo, search):
     edit(TAILS)
-    first, again = (search(OWN, data=TEXT, memory=repo.path / "cache").counterexample for _ in range(2))
+    first, again = (search(OWN, data=TEXT, cache=repo.path / "cache").counterexample for _ in range(2))
     assert again.input == first.input and "replayed" in again.origin
     edit(TAILS.replace("!", ""))
-    assert search(OWN, data=TEXT, spec="examples: 2", memory=repo.path / "cache").status == "pass"
+    assert search(OWN, data=TEXT, spec="examples: 2", cache=repo.path / "cache").status == "pass"
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_control_is_caught_by_a_search(near_five, repo):
     control = "controls: {jumpy: {predict: model:predict, fails: [it]}}"
     repo.contract(check, "predict: steady:predict, output: probabilities", more=control)
     for _ in range(2):
-        assert [verdict.status for verdict in repo.run(memory=repo.path / "cache").values()] == ["pass", "pass"]
+        assert [verdict.status for verdict in repo.run(cache=repo.path / "cache").values()] == ["pass", "pass"]
     assert not list(repo.path.glob("cache/counterexamples/*"))
 
 
@@ -114,7 +114,7 @@ def test_redaction_keeps_the_row_out(repo, search):
     repo.table(text=["a secret"])
     repo.model("[0.1 if '!' in text else 0.9 for text in d]")
     data = "path: data.csv, input: text, type: text"
-    verdict = search("nuisance: {append: {one_of: ['.', '!']}}", data=data, redact=True, memory=repo.path / "cache")
+    verdict = search("nuisance: {append: {one_of: ['.', '!']}}", data=data, redact=True, cache=repo.path / "cache")
     (saved,) = repo.path.glob("cache/counterexamples/*")
     assert value(verdict, "counterexamples") == 1 and verdict.counterexample.pin
     assert "secret" not in verdict.model_dump_json() + printed(verdict) + saved.read_text()

@@ -7,7 +7,7 @@ from scipy import stats
 from workspace import registry
 
 from pytest_invariance.cli.main import main
-from pytest_invariance.engine.session import RunOptions
+from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.compare.html import comparison_html, plot_of
 from pytest_invariance.report.compare.text import comparison_text

@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.session import RunOptions
+    from pytest_invariance.engine.options import RunOptions
     from pytest_invariance.training.compare.arms import read_arms
     from pytest_invariance.training.compare.run import compare
 

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     if file.exists():
         raise InvarianceError(f"{file} exists already, and is left as it is. Name another file with --to.")
     trials, (model, data) = DraftChooser(file, project_at(file.parent)), _given(args)
-    with worded_as_flags(trials.guesses), guarded("drafting the contract"):
+    with worded_as_flags(trials.guesses), guarded("drafting the contract", ours=True):
         text, left_out = trials.best(args.model, args.data, model, data)
     try:
         with file.open("x", encoding="utf-8") as stream:

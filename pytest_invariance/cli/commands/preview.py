@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.cli.project import project_at
+from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.engine.preview import preview
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.failure import example_lines, heading_lines
 from pytest_invariance.report.formats import check_destinations, writing
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         names = [check.name for check in contract.checks]
         raise InvarianceError(f"{file}: {unknown('check', name, names) if name else 'no check edits rows.'}")
     check_destinations({"html": args.html} if args.html else {})
-    session = ContractSession(contract, project.registry, RunOptions(root=project.root))
+    session = ContractSession.start(contract, project.registry, RunOptions(root=project.root))
     shown, width = [preview(session, check, args.rows) for check in checks], shutil.get_terminal_size((100, 24)).columns
     for verdict in shown:
         parts = [heading_lines(verdict), *(example_lines(example, width) for example in verdict.examples)]

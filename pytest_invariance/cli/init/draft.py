@@ -18,10 +18,10 @@ from pytest_invariance.contract.contract import Contract
 from pytest_invariance.contract.reader import contract_from
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.data.inputs.cells import distinct
-from pytest_invariance.engine.check import run_check
-from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.check import screen
 from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.readings import whole_file_choices
@@ -109,7 +109,7 @@ class Draft:
         )
 
     def _session(self, model: dict[str, Any]) -> ContractSession:
-        return ContractSession(
+        return ContractSession.start(
             self._contract(model, _ANY_CHECK), self.project.registry, RunOptions(root=self.project.root)
         )
 
@@ -133,9 +133,8 @@ class Draft:
     def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
         try:
             (read,) = self._contract(self.model, check, name).checks
-            plan = Plan(self.session, read)
-            plan.rows = np.sort(np.random.default_rng(0).permutation(plan.rows)[:SAMPLED_ROWS])
-            return run_check(Scorer(plan, self.session.predictor(self.session.tested, read)), tested=False)
+            plan = self.session.plan(read).subsample(SAMPLED_ROWS)
+            return screen(self.session, Scorer(plan, self.session.predictor(read)))
         except InvarianceError as error:
             self.left_out[name] = error.message.splitlines()[0]
             return None
@@ -143,11 +142,9 @@ class Draft:
     def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
         """Each check's name, its comment and its keys."""
         data = self.session.data
-        predictor = self.session.predictor(self.session.tested, self.session.contract.checks[0])
-        kind, outputs = (
-            predictor.kind,
-            predictor.clean(data.batch(np.arange(min(len(data), 32)), predictor.model.device)),
-        )
+        predictor = self.session.predictor(self.session.contract.checks[0])
+        first_rows = data.batch(np.arange(min(len(data), 32)), predictor.profile.device)
+        kind, outputs = predictor.kind, predictor.predict_clean(first_rows)
         for name, why, transform in proposals.nuisances(data):
             check = {"why": why, "nuisance": transform, **proposals.steadiness(kind, outputs, len(data))}
             if kind.space in ("frame", "text") and self._moves(check):
@@ -176,7 +173,7 @@ class Draft:
         with self.session.open():
             checks, data = list(self._checks()), self.session.data
             slices = proposals.slice_columns(data)
-            kind = self.session.predictor(self.session.tested, self.session.contract.checks[0]).kind
+            kind = self.session.predictor(self.session.contract.checks[0]).kind
         omissions = [f"Left out {name}: {why}" for name, why in self.left_out.items()]
         if not checks:
             raise InvarianceError(

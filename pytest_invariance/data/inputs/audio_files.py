@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, extra, np
-from pytest_invariance._support.redaction import REDACTED, cell, is_redacting
+from pytest_invariance._support.redaction import REDACTED, cell, unless_redacted
 from pytest_invariance.data.inputs.arrays import as_array
 from pytest_invariance.data.inputs.media import data_uri, file_in
 from pytest_invariance.errors import InvarianceError, shown_path
@@ -91,10 +91,9 @@ def _opened(value: Any, folder: Path) -> Iterator[Any]:
         problem = "is damaged, or is not audio that soundfile reads. Save it as WAV, FLAC, Ogg or MP3."
     if isinstance(source, bytes):
         raise InvarianceError(f"its audio {problem}")
-    if is_redacting():
-        raise InvarianceError(f"{REDACTED} {problem if os.path.exists(source) else 'does not exist.'}")
+    redacted = f"{REDACTED} {problem if os.path.exists(source) else 'does not exist.'}"
     cause = (stand_in(source) or problem) if os.path.exists(source) else why_absent(source)
-    raise InvarianceError(f"{shown_path(source)} {cause}")
+    raise InvarianceError(unless_redacted(lambda: f"{shown_path(source)} {cause}", redacted))
 
 
 def resampled(samples: Array, ratio: Fraction, axis: int) -> Array:

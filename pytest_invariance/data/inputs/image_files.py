@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pytest_invariance._support.lazy import Array, np, pd
-from pytest_invariance._support.redaction import REDACTED, cell, is_redacting
+from pytest_invariance._support.redaction import REDACTED, cell, unless_redacted
 from pytest_invariance.data.inputs.image_layout import MOST_PIXELS, PixelLayout, require_size
 from pytest_invariance.data.inputs.media import file_in
 from pytest_invariance.errors import InvarianceError, shown_path
@@ -62,11 +62,10 @@ def named(source: Source, what: str) -> Iterator[None]:
     except InvarianceError as error:
         if not isinstance(source, Path):
             raise InvarianceError(f"{what}: {error.message}") from None
-        if is_redacting():
-            raise InvarianceError(f"{what}, {REDACTED}: {error.message}") from None
         problem = stand_in(source) if os.path.exists(source) else why_absent(source)
         cause = f" {problem}" if problem else f": {error.message}"
-        raise InvarianceError(f"{what}, {shown_path(source)}{cause}") from None
+        fault = unless_redacted(lambda: f"{shown_path(source)}{cause}", f"{REDACTED}: {error.message}")
+        raise InvarianceError(f"{what}, {fault}") from None
 
 
 @contextmanager

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass, field
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance.engine.explain.weak_slices import weak_slices
-from pytest_invariance.engine.judge.limits import REFERENCES, sample_of
-from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.measure.table import ScoreTable, is_counted, reduce_draws
+from pytest_invariance.engine.judge.limits import REFERENCE_ROLES
+from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.table import ScoreTable, counted, is_counted, reduce_draws
 from pytest_invariance.expectations.base import Same
-from pytest_invariance.metrics.base import Mean, Rate
-from pytest_invariance.results.verdict import Move, Result, RowShift
+from pytest_invariance.metrics.base import Mean, Metric, Rate
+from pytest_invariance.results.verdict import Move, ReliabilityBin, Result, RowShift, Verdict, WeakSlice
 from pytest_invariance.stats.sample import distinct_count
 
 _MOST_EXAMPLES = 25
@@ -21,60 +21,89 @@ _MOST_MOVES = 12
 _WORST_BINS = 3
 
 
-def explain_failure(scorer: Scorer, table: ScoreTable, broken: Result) -> tuple[dict[str, Any], ScoreTable]:
-    """The fields of a verdict that explain a broken limit, and the entries at fault, worst first."""
-    metric, entries = scorer.metrics[broken.metric], _within(scorer, table, broken.slice)
-    blame = _blame_of(scorer, entries, broken)
+@dataclass(frozen=True)
+class Explanation:
+    """The parts of a verdict that say why it failed. See `Verdict` for their meanings."""
+
+    worst: ScoreTable
+    """The entries at fault, worst first."""
+    rows_at_fault: int = 0
+    moves: list[Move] = field(default_factory=list)
+    moves_from: str | None = None
+    weak_slices: list[WeakSlice] = field(default_factory=list)
+    worst_bins: list[ReliabilityBin] = field(default_factory=list)
+    newly_wrong: int | None = None
+    shift: RowShift | None = None
+
+    def added_to(self, verdict: Verdict) -> Verdict:
+        verdict = verdict.model_copy()
+        verdict.rows_at_fault, verdict.newly_wrong, verdict.shift = self.rows_at_fault, self.newly_wrong, self.shift
+        verdict.moves, verdict.moves_from = self.moves, self.moves_from
+        verdict.weak_slices, verdict.worst_bins = self.weak_slices, self.worst_bins
+        return verdict
+
+
+def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanation:
+    metric, entries = table.metrics[failed.metric], _within(table, failed.slice)
+    blame = _blame_of(entries, failed)
     worst = _worst_entries(entries, blame, metric.over_draws)
-    rows, row_blame = reduce_draws(entries["row"], blame, "max")
-    judged, same = ~np.isnan(row_blame), isinstance(scorer.check.expectation, Same)
-    fields: dict[str, Any] = {
-        "rows_at_fault": len(worst),
-        "moves": _moves_of(scorer, entries, broken),
-        "moves_from": "label" if "labels" in metric.needs else None if same else "expected",
-        "weak_slices": weak_slices(scorer.plan.data, rows[judged], row_blame[judged] > 1e-12),
-    }
-    if diagram := metric.reliability(sample_of(*entries.by_row(metric), None)):
-        worst_bins = sorted(diagram, key=lambda bin_: -bin_.rows * abs(bin_.confidence - bin_.accuracy))
-        fields |= {"worst_bins": worst_bins[:_WORST_BINS], "moves": [], "weak_slices": []}
-    if "newly wrong" in entries:
-        fields["newly_wrong"] = distinct_count(entries["row"][entries["newly wrong"]])
-    if broken.rule == "max_regression":
-        fields["shift"] = _shift_of(entries, blame, metric.name)
-    elif "baseline" in metric.needs:
-        own, theirs = entries["model", metric.name], entries["baseline", metric.name]
-        net = metric.against_baseline(own, theirs) - metric.against_baseline(theirs, own)
-        fields["shift"] = _shift_of(entries, net, metric.name) if np.any(net > 0) else None
-    return fields, entries.take(worst[:_MOST_EXAMPLES])
+    rows, row_blame = reduce_draws(entries.row, blame, "max")
+    judged, same = ~np.isnan(row_blame), isinstance(plan.check.expectation, Same)
+    diagram = metric.reliability(counted(entries.by_row(metric)))
+    worst_bins = sorted(diagram, key=lambda bin_: -bin_.rows * abs(bin_.confidence - bin_.accuracy))
+    newly_wrong = entries.details.newly_wrong
+    return Explanation(
+        worst=entries.take(worst[:_MOST_EXAMPLES]),
+        rows_at_fault=len(worst),
+        moves=[] if diagram else _moves_of(entries, metric),
+        moves_from="label" if "labels" in metric.needs else None if same else "expected",
+        weak_slices=[] if diagram else weak_slices(plan.data, rows[judged], row_blame[judged] > 1e-12),
+        worst_bins=worst_bins[:_WORST_BINS],
+        newly_wrong=None if newly_wrong is None else distinct_count(entries.row[newly_wrong]),
+        shift=_shift_of(entries, blame, metric.name)
+        if failed.rule == "max_regression"
+        else _net_shift(entries, metric),
+    )
 
 
-def _within(scorer: Scorer, table: ScoreTable, slice_name: str | None) -> ScoreTable:
-    for partition in scorer.plan.partitions[1:]:
+def _net_shift(table: ScoreTable, metric: Metric) -> RowShift | None:
+    """For a metric that itself compares with the baseline."""
+    if "baseline" not in metric.needs:
+        return None
+    own, theirs = table.scores["model", metric.name], table.scores["baseline", metric.name]
+    net = metric.against_baseline(own, theirs) - metric.against_baseline(theirs, own)
+    return _shift_of(table, net, metric.name) if np.any(net > 0) else None
+
+
+def _within(table: ScoreTable, slice_name: str | None) -> ScoreTable:
+    for partition in table.population.partitions[1:]:
         if slice_name in partition.names:
-            chosen = np.flatnonzero(partition.codes[table["row"]] == partition.names.index(slice_name))
+            chosen = np.flatnonzero(partition.codes[table.row] == partition.names.index(slice_name))
             if len(chosen):
                 return table.take(chosen)
     return table
 
 
-def _blame_of(scorer: Scorer, table: ScoreTable, result: Result) -> Array:
-    """How much each entry is at fault for a broken result. NaN where it was not counted."""
-    metric = scorer.metrics[result.metric]
-    scores = table.scores(metric)
-    if result.rule in REFERENCES:
-        theirs = table.scores(metric, REFERENCES[result.rule][0])
-        blame = metric.blame(scores.astype(theirs.dtype)) - metric.blame(theirs)
-        if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would be broken or mended
-            blame = np.where(np.abs(blame) > getattr(result, str(result.rule)), blame, 0)
-    else:
-        sign = 1 if result.rule == "max" else -1
-        blame = metric.excess(scores, getattr(result, str(result.rule)), sign)
-    return np.where(is_counted(scores), blame, np.nan)
+def _blame_of(table: ScoreTable, result: Result) -> Array:
+    """How much each entry is at fault for a failed result. NaN where it was not counted."""
+    metric, limit = table.metrics[result.metric], getattr(result, str(result.rule))
+    scores = table.by_entry(metric)
+    theirs = table.by_entry(metric, REFERENCE_ROLES[result.rule]) if result.rule in REFERENCE_ROLES else None
+    judged = is_counted(scores) if theirs is None else is_counted(scores) & is_counted(theirs)
+    blame = np.full(len(table), np.nan)
+    with guarded(f"the metric {metric.name}", ours=is_built_in(metric)):
+        if theirs is None:
+            blame[judged] = metric.excess(scores[judged], limit, 1 if result.rule == "max" else -1)
+            return blame
+        blame[judged] = metric.blame(scores[judged].astype(theirs.dtype)) - metric.blame(theirs[judged])
+    if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would count as broken or fixed
+        blame[is_counted(scores) & ~(np.abs(blame) > limit)] = 0
+    return blame
 
 
 def _worst_entries(table: ScoreTable, blame: Array, how: str) -> Array:
     """For each row at fault, worst first, the entry of its worst draw."""
-    rows, severity = table["row"], np.nan_to_num(table["severity"])
+    rows, severity = table.row, np.nan_to_num(table.severity)
     by_row = np.lexsort((-severity, -np.nan_to_num(blame, nan=-np.inf), rows))
     worst = by_row[np.flatnonzero(np.diff(rows[by_row], prepend=-1))]
     _, row_blame = reduce_draws(rows, blame, "max" if how == "max" else "mean")
@@ -83,24 +112,23 @@ def _worst_entries(table: ScoreTable, blame: Array, how: str) -> Array:
 
 
 def _shift_of(table: ScoreTable, blame: Array, metric: str) -> RowShift:
-    broken, mended = (table["row"][_worst_entries(table, sign * blame, "mean")] for sign in (1, -1))
+    broken, fixed = (table.row[_worst_entries(table, sign * blame, "mean")] for sign in (1, -1))
     return RowShift(
         metric=metric,
         broken=len(broken),
-        mended=len(mended),
+        mended=len(fixed),
         broken_rows=broken[:_MOST_EXAMPLES].tolist(),
-        mended_rows=mended[:_MOST_EXAMPLES].tolist(),
+        mended_rows=fixed[:_MOST_EXAMPLES].tolist(),
     )
 
 
-def _moves_of(scorer: Scorer, table: ScoreTable, result: Result) -> list[Move]:
-    """From the label where the broken metric is about labels, and otherwise from the expected decision."""
-    source = "label" if "labels" in scorer.metrics[result.metric].needs else "expected"
-    if source not in table or "baseline" in scorer.metrics[result.metric].needs:
+def _moves_of(table: ScoreTable, metric: Metric) -> list[Move]:
+    """From the label where the metric is about labels, and otherwise from the expected decision."""
+    source, decided = table.details.label if "labels" in metric.needs else table.details.expected, table.details.decided
+    if source is None or decided is None or "baseline" in metric.needs:
         return []
-    entries = np.column_stack([table["row"], table[source], table["decided"]])
+    entries = np.column_stack([table.row, source, decided])
     pairs = Counter(map(tuple, np.unique(entries[entries[:, 1] != entries[:, 2]], axis=0)[:, 1:].tolist()))
-    classes = scorer.kind.classes
-    if is_redacting() and not scorer.kind.options.classes:
-        classes = [f"#{index + 1}" for index in range(len(classes))]
+    numbers = [f"#{index + 1}" for index in range(len(metric.kind.classes))]
+    classes = metric.kind.unless_from_labels(metric.kind.classes, numbers)
     return [Move(source=classes[a], target=classes[b], rows=rows) for (a, b), rows in pairs.most_common(_MOST_MOVES)]

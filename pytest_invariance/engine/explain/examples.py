@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from pytest_invariance._support.lazy import np, pd
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.data.columns import differing, python_value
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
 from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.expectations.base import Same
-from pytest_invariance.results.shown import InputChange, ShownOutput
+from pytest_invariance.results.shown import InputChange, ShownOutput, ShownRow
 from pytest_invariance.results.verdict import Example
 from pytest_invariance.transforms.chain import Edit
 
@@ -20,28 +20,34 @@ _MOST_COLUMNS = 24
 
 
 def examples_of(scorer: Scorer, entries: ScoreTable, baseline: Scorer | None, slice_name: str | None) -> list[Example]:
-    """Edits the few rows again: a sweep keeps scores, not inputs."""
-    plan = scorer.plan
+    """One example for each entry. Under redaction it holds only the numbers of the row and the draw."""
+    drawn = zip(entries.row.tolist(), entries.draw.tolist(), strict=True)
+    bare = [Example(row=row, draw=draw, slice=slice_name) for row, draw in drawn]
+    return unless_redacted(lambda: _with_contents(scorer, entries, baseline, slice_name), bare)
+
+
+def _with_contents(
+    scorer: Scorer, entries: ScoreTable, baseline: Scorer | None, slice_name: str | None
+) -> list[Example]:
+    """Edits the few rows again, since a score table keeps no inputs."""
+    plan, clean, observed = scorer.plan, entries.details.clean, entries.details.observed
     found: dict[int, Example] = {}
-    for draw in pd.unique(entries["draw"]).tolist():
-        chosen = np.flatnonzero(entries["draw"] == draw)
-        if is_redacting():
-            found |= {int(at): Example(row=int(entries["row"][at]), draw=draw, slice=slice_name) for at in chosen}
-            continue
-        edit = plan.edit(plan.data.batch(entries["row"][chosen], scorer.device), draw)
-        if "observed" in entries:
-            pair = scorer.pair(edit, entries["clean"][chosen], entries["observed"][chosen])
-        else:
-            pair = scorer.run(edit)
+    for draw in pd.unique(entries.draw).tolist():
+        chosen = np.flatnonzero(entries.draw == draw)
+        edit = plan.edit(plan.data.batch(entries.row[chosen], scorer.device), draw)
+        pair = (
+            scorer.compare(edit, clean[chosen], observed[chosen])
+            if clean is not None and observed is not None
+            else scorer.run(edit)
+        )
         theirs = baseline.run(edit) if baseline else None
         for index, at in enumerate(chosen.tolist()):
-            fields = render_row(scorer, pair, index, pictures=at < MOST_PICTURED)
-            if theirs:
-                fields["baseline"] = _baselines_output(theirs, pair, index, scorer.focus)
-            parameters = drawn_values(edit, index)
-            label = _label(scorer, pair, index)
             found[at] = Example(
-                **fields, row=int(entries["row"][at]), draw=draw, slice=slice_name, label=label, parameters=parameters
+                **dict(render_row(scorer, pair, index, pictures=at < MOST_PICTURED)),
+                draw=draw,
+                slice=slice_name,
+                label=_label(scorer, pair, index),
+                baseline=_baselines_output(theirs, pair, index, scorer.focus) if theirs else None,
             )
     return [found[at] for at in sorted(found)]
 
@@ -67,37 +73,38 @@ def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
 def _label(scorer: Scorer, pair: OutputPair, index: int) -> str | None:
     if pair.after.given_labels is not None:
         return shortened(scorer.kind.show_label(pair.after.labels[index]), 400)
-    column = scorer.plan.session.labels(scorer.check)
+    column = scorer.plan.labels
     value = python_value(column.mapped(pair.edit.before.rows[[index]])[0]) if column else None
     return shortened(str(value)) if pd.api.types.is_scalar(value) and not pd.isna(value) else None
 
 
-def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool = True) -> dict[str, Any]:
-    """The `inputs`, `before`, `after`, `expected` and `change` of one row of a pair."""
+def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool = True) -> ShownRow:
+    """The inputs and outputs of one row of `pair`, before and after the edit."""
     kind, comparison = scorer.kind, pair.after.given_comparison
     clean, observed = pair.before.outputs[index], pair.after.outputs[index]
-    fields: dict[str, Any] = {"inputs": input_changes(pair.edit, index, pictures=pictures)}
+
+    def show(output: Any, beside: Any, focus: int | None) -> ShownOutput:
+        shown = kind.show(output, beside, focus)
+        return shown if pictures else shown.model_copy(update={"mask": None})
+
+    row = ShownRow(
+        row=int(pair.edit.before.rows[index]),
+        parameters=drawn_values(pair.edit, index),
+        inputs=input_changes(pair.edit, index, pictures=pictures),
+    )
     if comparison is None:
-        label = pair.before.labels[index] if pair.before.given_labels is not None else None
-        focus = (
-            int(label) if label is not None and "probabilities" in kind.traits and "classes" in kind.traits else None
-        )
-        fields["before"] = kind.show(clean, None, focus if scorer.focus is None else scorer.focus)
-    else:
-        focus, same = comparison.focus, isinstance(scorer.check.expectation, Same)
-        expected = None if comparison.expected is None else comparison.expected[index]
-        fields["before"] = kind.show(clean, observed if same else None, focus)
-        fields["after"] = kind.show(observed, expected, focus)
-        fields["expected"] = None if same or expected is None else kind.show(expected, observed, focus)
-        amount = float((comparison.change if comparison.effect is None else comparison.effect)[index])
-        fields["change"] = amount if np.isfinite(amount) else None
-    if not pictures:
-        fields |= {
-            key: fields[key].model_copy(update={"mask": None})
-            for key in ("before", "after", "expected")
-            if fields.get(key)
-        }
-    return fields
+        of_label = pair.before.given_labels is not None and {"probabilities", "classes"} <= kind.traits
+        focus = int(pair.before.labels[index]) if of_label and scorer.focus is None else scorer.focus
+        row.before = show(clean, None, focus)
+        return row
+    same = isinstance(scorer.check.expectation, Same)
+    expected = None if comparison.expected is None else comparison.expected[index]
+    amount = float((comparison.change if comparison.effect is None else comparison.effect)[index])
+    row.before = show(clean, observed if same else None, comparison.focus)
+    row.after = show(observed, expected, comparison.focus)
+    row.expected = None if same or expected is None else show(expected, observed, comparison.focus)
+    row.change = amount if np.isfinite(amount) else None
+    return row
 
 
 def input_changes(edit: Edit, index: int, *, pictures: bool) -> list[InputChange]:

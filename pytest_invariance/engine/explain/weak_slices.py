@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.seeding import key_of, splitmix64
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import numbers_in
@@ -48,12 +48,13 @@ def weak_slices(data: Dataset, rows: Array, at_fault: Array) -> list[WeakSlice]:
 def _candidates(data: Dataset, rows: Array, at_fault: Array, choosing: Array) -> Iterator[_SliceCandidate]:
     """Each column's worst value, or worst fifth where it holds many numbers."""
     overall = at_fault[choosing].mean()
+    may_bin = unless_redacted(lambda: True, False)  # a bin is named by two cells
     for name in list(data.columns)[:_MOST_COLUMNS]:
         try:
             column, codes = data.cells(name)[rows], data.groups([name])[rows]
         except (InvarianceError, TypeError):
             continue
-        binned = column.dtype.kind in "iuf" and len(np.unique(codes)) > 4 * _BINS and not is_redacting()
+        binned = may_bin and column.dtype.kind in "iuf" and len(np.unique(codes)) > 4 * _BINS
         if binned:
             numbers = numbers_in(column).astype(float)
             edges = np.nanquantile(numbers, np.arange(1, _BINS) / _BINS, method="lower")

@@ -1,68 +1,61 @@
-"""Stops a check once it is certain enough that reading every row would pass it. It never stops to fail."""
+"""Stops a check once it is certain enough that reading every row would pass it. It never stops to fail.
+
+Each limit has a `SequentialTest` on each slice. A slice is settled when all of its tests have passed, and rows are
+read for as long as they belong to a slice that is not.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.contract.contract import Limit
 from pytest_invariance.data.columns import positions_in
-from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable
-from pytest_invariance.metrics.base import Mean
-from pytest_invariance.stats.sample import Partition
-from pytest_invariance.stats.sequential import ERROR, SequentialTest
+from pytest_invariance.metrics.base import Mean, Metric
+from pytest_invariance.stats.sample import Partition, Population
+from pytest_invariance.stats.sequential import SequentialTest
 
 FEWEST_ROWS = 2_000
 """A check of this many rows, or fewer, is read whole."""
 _FEWEST_ALLOWED_FAULTS = 20
-"""Even a flawless slice needs about 18 / limit rows, so a smaller one is not worth a bet."""
+"""Even a flawless slice needs about 18 / limit rows, so a smaller one is not worth testing."""
 
 
 class UpperLimit(NamedTuple):
-    """A limit, turned so that it is a `max`."""
+    """A limit on a mean of scores in [0, 1]. A `min` becomes a `max` on one minus the score."""
 
     metric: Mean
     limit: float
-    turned: bool
+    complemented: bool
 
 
-def bets_of(scorer: Scorer) -> list[UpperLimit] | None:
-    """None where the check must read every row."""
-    check, bets = scorer.check, []
-    if scorer.plan.session.options.full or len(scorer.plan.rows) <= FEWEST_ROWS:
-        return None
-    if check.evidence == "proven" or check.spec.search or check.chain.varies_model or scorer.predictor.is_random:
-        return None
-    for rule, kind, value, _ in check.limits:
-        metric, limit = scorer.metrics[kind.name], value if rule == "max" else 1 - value
+def upper_limits(limits: Sequence[Limit], metrics: Mapping[str, Metric]) -> list[UpperLimit] | None:
+    """None unless every limit is one that a sequential test can settle."""
+    found = []
+    for rule, info, value, _ in limits:
+        metric, limit = metrics.get(info.name), value if rule == "max" else 1 - value
         if rule not in ("max", "min") or not (isinstance(metric, Mean) and metric.bounded) or limit <= 0:
             return None
-        bets.append(UpperLimit(metric, limit, rule == "min"))
-    return bets
+        found.append(UpperLimit(metric, limit, rule == "min"))
+    return found
 
 
-@dataclass
-class Stopper:
-    """Hands out rows in `order` for as long as some slice that holds them is unsettled."""
+class EarlyStopper:
+    """Yields the rows to read next. `order` must be a uniformly random order of the check's rows."""
 
-    order: Array
-    partitions: Sequence[Partition]
-    bets: Sequence[UpperLimit]
-    error: float = ERROR
-    cutoffs: dict[tuple[int, int], int] = field(default_factory=dict)
-    """By partition and slice: how far into `order` it was read, where that is not to the end."""
-
-    def __post_init__(self) -> None:
+    def __init__(self, order: Array, population: Population, limits: Sequence[UpperLimit]) -> None:
+        self.order, self.population, self.partitions, self.limits = order, population, population.partitions, limits
+        self.cutoffs: dict[tuple[int, int], int] = {}
+        """By partition and slice: how far into `order` it was read, where that is not to the end."""
         self._open: dict[tuple[int, int], list[SequentialTest]] = {}
         for index, partition in enumerate(self.partitions):
-            for code, positions in partition.split(self.order):
-                if index == 0 or len(positions) * min(bet.limit for bet in self.bets) >= _FEWEST_ALLOWED_FAULTS:
-                    self._open[index, code] = [
-                        SequentialTest(len(positions), bet.limit, self.error) for bet in self.bets
-                    ]
-        self._waiting = np.arange(len(self.order))
+            for code, positions in partition.split(order):
+                if index == 0 or len(positions) * min(each.limit for each in limits) >= _FEWEST_ALLOWED_FAULTS:
+                    self._open[index, code] = [SequentialTest(len(positions), each.limit) for each in limits]
+        self._waiting = np.arange(len(order))
         self._last = self._waiting[:0]
         self._given = 0
 
@@ -79,7 +72,7 @@ class Stopper:
         if not self._open:
             return
         rows, settled = self.order[self._last], len(self.cutoffs)
-        scores = [self._scores(part, bet, rows) for bet in self.bets]
+        scores = [self._scores(part, limit, rows) for limit in self.limits]
         for index, partition in enumerate(self.partitions):
             for code, positions in partition.split(rows):
                 tests = self._open.get((index, code), [])
@@ -94,13 +87,24 @@ class Stopper:
         if len(self.cutoffs) > settled:
             self._waiting = self._waiting[self._unsettled(self.order[self._waiting])]
 
+    def population_read(self) -> Population:
+        """Each settled slice without its later rows. Those were read for other slices, so they are a biased sample."""
+        partitions = []
+        for index, partition in enumerate(self.partitions):
+            own = {code: cutoff for (at, code), cutoff in self.cutoffs.items() if at == index}
+            cutoffs = np.array([own.get(code, len(self.order)) for code in range(len(partition.names))] + [0])
+            codes = partition.codes.copy()
+            codes[self.order[np.arange(len(self.order)) >= cutoffs[codes[self.order]]]] = -1
+            partitions.append(Partition(partition.names, codes, frozenset(own)))
+        return replace(self.population, partitions=partitions)
+
     @staticmethod
-    def _scores(part: ScoreTable, bet: UpperLimit, rows: Array) -> Array:
+    def _scores(part: ScoreTable, limit: UpperLimit, rows: Array) -> Array:
         scores = np.full(len(rows), np.nan)
         if len(part):
-            counted, values = part.by_row(bet.metric)
-            scores[positions_in(rows, counted)] = values
-        return 1 - scores if bet.turned else scores
+            sample = part.by_row(limit.metric)
+            scores[positions_in(rows, sample.rows)] = sample.scores
+        return 1 - scores if limit.complemented else scores
 
     def _unsettled(self, rows: Array) -> Array:
         needed = np.zeros(len(rows), bool)

@@ -3,99 +3,90 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array
-from pytest_invariance._support.redaction import is_redacting
-from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance._support.wording import plural
-from pytest_invariance.contract.contract import Limit
-from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.measure.table import ScoreTable, Source, is_counted
+from pytest_invariance.contract.contract import Check, Limit
+from pytest_invariance.contract.spec import Evidence
+from pytest_invariance.engine.measure.table import Role, ScoreTable, Tally, counted, is_counted
 from pytest_invariance.metrics.base import Metric, Rate
 from pytest_invariance.results.verdict import Difference, Result, ResultStatus, Rule
 from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
 
 ALPHA = 0.05
-REFERENCES: dict[Rule, tuple[Source, str]] = {
-    "max_regression": ("baseline", "regression"),
-    "max_degradation": ("untransformed", "degradation"),
-}
+"""The error rate of each side of an interval."""
+REFERENCE_ROLES: dict[Rule, Role] = {"max_regression": "baseline", "max_degradation": "untransformed"}
 _SEVERITY: list[ResultStatus] = ["pass", "excused", "too_few", "undefined", "fail"]
 _MOST_RESAMPLED_VALUES = 2_000_000
 _MOST_RESAMPLED_SLICES = 200
 _NOISE = "within sampling noise; `evidence: significant` would excuse it"
 
 
-class Ruling(NamedTuple):
+class _Decision(NamedTuple):
+    """One limit's outcome. The last two fields are for a limit against a reference."""
+
     status: ResultStatus
     rule: Rule
     room: float | None = None
     note: str | None = None
+    reference: float | None = None
+    difference: Difference | None = None
 
 
 def past(value: float | None, limit: float, sign: int = 1) -> bool:
-    """With slack: `100 * 0.29 < 29` in floating point. No bound at all is past any limit."""
+    """Allows for rounding, since `100 * 0.29 < 29` in floating point. A missing bound is past any limit."""
     return value is None or sign * (value - limit) > 1e-9 * abs(limit) + 1e-15
 
 
-@dataclass(frozen=True)
-class Stop:
-    """Where each slice was cut short."""
-
-    positions: Array | None = None
-    """Each row's place in the order of reading."""
-    cutoffs: Mapping[tuple[int, int], int] = field(default_factory=dict)
-
-
-def judge(scorer: Scorer, table: ScoreTable, stop: Stop) -> list[Result]:
-    plan = scorer.plan
-    slices = sum(1 for partition in plan.partitions[1:] for _ in partition.split(table["row"]))
+def judge(table: ScoreTable, limits: Sequence[Limit], evidence: Evidence) -> list[Result]:
+    """One result for each of the table's metrics that has a limit, on the whole set and on each slice with scores."""
+    partitions = table.population.partitions
+    slice_count = sum(1 for partition in partitions[1:] for _ in partition.split(table.row))
     results = []
-    # A model that is being recorded is its own baseline, so there is nothing to prove.
-    recording = plan.session.options.record and plan.check.compared_metrics and plan.check.evidence == "proven"
-    evidence = "observed" if recording else plan.check.evidence
-    for name, metric in scorer.metrics.items():
-        limits = [limit for limit in plan.check.limits if limit.metric.name == name]
-        rows, scores = table.by_row(metric)
-        references = {
-            limit.rule: table.by_row(metric, REFERENCES[limit.rule][0])[1]
-            for limit in limits
-            if limit.rule in REFERENCES
-        }
-        with guarded(f"the metric {name}"):
-            for slice_name, chosen, complete in _slices(scorer, rows, stop):
-                own = {rule: _part(values, chosen) for rule, values in references.items()}
-                case = _Case(metric, evidence, slice_name, slices, plan.groups, complete)
-                result = case.result(rows[chosen], _part(scores, chosen), limits, own)
-                if result.rows or slice_name is None:
-                    results.append(result)
+    for name, metric in table.metrics.items():
+        if not (own_limits := [limit for limit in limits if limit.metric.name == name]):
+            continue
+        whole = table.by_row(metric)
+        rules = {limit.rule for limit in own_limits} & REFERENCE_ROLES.keys()
+        references = {rule: table.by_row(metric, REFERENCE_ROLES[rule]) for rule in rules}
+        with guarded(f"the metric {name}", ours=is_built_in(metric)):
+            for partition in partitions:
+                for code, chosen in partition.split(whole.rows):
+                    complete = code not in partition.stopped_early
+                    judged = _SliceJudge(metric, evidence, partition.names[code], slice_count, complete)
+                    theirs = {rule: _part(sample, chosen) for rule, sample in references.items()}
+                    result = judged.result(_part(whole, chosen), own_limits, theirs)
+                    if result.rows or result.slice is None:
+                        results.append(result)
     return results
 
 
-def _part(scores: Array, chosen: Array) -> Array:
-    """No copy of the whole: a score may be a thousand probabilities."""
-    return scores if len(chosen) == len(scores) else scores[chosen]
+def judge_count(limit: Limit, value: int, rows: int) -> Result:
+    """For a value that is exact and has no scores behind it, such as the number of counterexamples."""
+    sign = 1 if limit.rule == "max" else -1
+    status: ResultStatus = "fail" if past(value, limit.value, sign) else "pass"
+    return Result(
+        metric=limit.metric.name,
+        rows=rows,
+        value=value,
+        max=limit.value if sign > 0 else None,
+        min=limit.value if sign < 0 else None,
+        status=status if rows else "undefined",
+        rule=limit.rule,
+        room=sign * (limit.value - value),
+        note=None if rows else "no row could be judged",
+    )
 
 
-def _slices(scorer: Scorer, rows: Array, stop: Stop) -> Iterator[tuple[str | None, Array, bool]]:
-    for index, partition in enumerate(scorer.plan.partitions):
-        for code, chosen in partition.split(rows):
-            cutoff = stop.cutoffs.get((index, code))
-            if cutoff is not None and stop.positions is not None:
-                # Later rows were read for other slices' sake, so they are no fair sample of this one.
-                chosen = chosen[stop.positions[rows[chosen]] < cutoff]
-            yield partition.names[code], chosen, cutoff is None
-
-
-def sample_of(rows: Array, scores: Array, groups: Array | None, counted: Array | None = None) -> Sample:
-    counted = is_counted(scores) if counted is None else counted
-    rows, scores = (rows, scores) if counted.all() else (rows[counted], scores[counted])
-    return Sample(scores, rows, rows if groups is None else groups[rows])
+def _part(sample: Sample, chosen: Array) -> Sample:
+    """The whole is not copied: a score may be a thousand probabilities."""
+    return sample if len(chosen) == len(sample.rows) else sample.take(chosen)
 
 
 def _finite(value: float | None) -> float | None:
@@ -103,119 +94,142 @@ def _finite(value: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class _Case:
-    """One metric on one slice."""
+class _SliceJudge:
+    """Judges one metric on one slice, or on the whole set."""
 
     metric: Metric
-    evidence: str
+    evidence: Evidence
     slice: str | None
-    slices: int
-    groups: Array | None
+    slice_count: int
     complete: bool
 
     @property
-    def strict_alpha(self) -> float:
-        return ALPHA if self.slice is None else ALPHA / self.slices
+    def corrected_alpha(self) -> float:
+        """Bonferroni's correction for the number of slices."""
+        return ALPHA if self.slice is None else ALPHA / self.slice_count
 
     def _value(self, sample: Sample) -> float | None:
-        return _finite(self.metric.reduce(sample.scores)) if len(sample.rows) else None
+        return _finite(self.metric.reduce(sample)) if len(sample.rows) else None
 
-    def _affordable(self, sample: Sample) -> bool:
-        cheap = sample.scores.size <= _MOST_RESAMPLED_VALUES or sample.scores[0].size <= 2
-        if self.slice is not None and self.slices > _MOST_RESAMPLED_SLICES and self.metric.over_draws == "pool":
+    def _gets_bounds(self, sample: Sample) -> bool:
+        """Resampling that would be slow is skipped, unless the verdict depends on it."""
+        cheap = sample.scores.size <= max(_MOST_RESAMPLED_VALUES, 2 * len(sample.scores))
+        if self.slice is not None and self.slice_count > _MOST_RESAMPLED_SLICES and self.metric.over_draws == "pool":
             cheap = False
         return self.metric.has_bounds and self.complete and (cheap or self.evidence != "observed")
 
-    def result(self, rows: Array, scores: Array, limits: list[Limit], references: dict[Rule, Array]) -> Result:
-        metric, sample = self.metric, sample_of(rows, scores, self.groups)
-        value = self._value(sample)
-        percent = metric.unit in ("share", "ratio")
-        fields: dict[str, Any] = {limit.rule: limit.value for limit in limits}
-        fields |= {"metric": metric.name, "slice": self.slice, "rows": sample.row_count, "complete": self.complete}
-        if not is_redacting() or metric.kind.options.classes:
-            fields["judged_class"] = metric.judged_class
+    def result(self, scores: Sample, limits: list[Limit], references: Mapping[Rule, Sample]) -> Result:
+        metric, sample = self.metric, counted(scores)
+        value, stated = self._value(sample), {limit.rule: limit.value for limit in limits}
+        result = Result(
+            metric=metric.name,
+            judged_class=metric.kind.unless_from_labels(metric.judged_class, None),
+            slice=self.slice,
+            rows=sample.row_count,
+            value=value,
+            max=stated.get("max"),
+            min=stated.get("min"),
+            max_regression=stated.get("max_regression"),
+            max_degradation=stated.get("max_degradation"),
+            complete=self.complete,
+            percent=metric.unit in ("share", "ratio"),
+        )
         if value is None:
-            why = "it needs rows of more than one class" if len(sample.rows) else "no row could be judged"
-            return Result(**fields, value=None, status="undefined", rule=limits[0].rule, note=why, percent=percent)
+            result.status, result.rule = "undefined", limits[0].rule
+            result.note = "it needs rows of more than one class" if len(sample.rows) else "no row could be judged"
+            return result
 
         @cache
         def bounds(alpha: float) -> Bounds:
-            return Bounds(*map(_finite, metric.bounds(sample, alpha))) if self._affordable(sample) else Bounds()
+            return Bounds(*map(_finite, metric.bounds(sample, alpha))) if self._gets_bounds(sample) else Bounds()
 
-        rulings = []
-        for limit in limits:
-            if limit.rule in references:
-                ruling, more = self._against_reference(limit, rows, scores, references[limit.rule])
-                fields |= more
-            else:
-                ruling = self._against_limit(limit, value, sample, bounds)
-            rulings.append(ruling)
-        worst = max(rulings, key=lambda ruling: (_SEVERITY.index(ruling.status), -(ruling.room or 0)))
-        if others := [each.rule for each in rulings if each.status == "fail" and each is not worst]:
-            worst = worst._replace(note=f"also past its {others[0]} of {fields[others[0]]:g}")
-        count = float(sample.scores.sum()) if isinstance(metric, Rate) else None
-        fields |= {**bounds(ALPHA)._asdict(), **worst._asdict()}
-        return Result(**fields, value=value, percent=percent, count=count, extras=metric.extras(sample))
+        decisions = [
+            self._against_reference(limit, scores, references[limit.rule])
+            if limit.rule in references
+            else self._against_limit(limit, value, sample, bounds)
+            for limit in limits
+        ]
+        for decision in decisions:
+            if decision.rule == "max_regression":
+                result.baseline, result.regression = decision.reference, decision.difference
+            elif decision.rule == "max_degradation":
+                result.untransformed, result.degradation = decision.reference, decision.difference
+        worst = max(decisions, key=lambda decision: (_SEVERITY.index(decision.status), -(decision.room or 0)))
+        others = [each.rule for each in decisions if each.status == "fail" and each is not worst]
+        result.status, result.rule, result.room = worst.status, worst.rule, worst.room
+        result.note = f"also past its {others[0]} of {stated[others[0]]:g}" if others else worst.note
+        result.lower, result.upper = bounds(ALPHA)
+        result.count = float(sample.scores.sum()) if isinstance(metric, Rate) and sample.weights is None else None
+        result.extras = {name: float(extra) for name, extra in metric.extras(sample).items() if math.isfinite(extra)}
+        return result
 
-    def _against_limit(self, limit: Limit, value: float, sample: Sample, bounds: Any) -> Ruling:
+    def _against_limit(
+        self, limit: Limit, value: float, sample: Sample, bounds: Callable[[float], Bounds]
+    ) -> _Decision:
         sign = 1 if limit.rule == "max" else -1
         far, near = (1, 0) if sign > 0 else (0, 1)
-        ruling = Ruling("pass", limit.rule, sign * (limit.value - value))
+        decision = _Decision("pass", limit.rule, sign * (limit.value - value))
         if past(value, limit.value, sign):
-            if self.slice is None or self._surely_past(bounds(self.strict_alpha)[near], limit.value, sign):
-                return ruling._replace(status="fail")
-            return self._within_noise(ruling)
+            if self.slice is None or self._surely_past(bounds(self.corrected_alpha)[near], limit.value, sign):
+                return decision._replace(status="fail")
+            return self._within_noise(decision)
         unsure = self.complete and past(bounds(ALPHA)[far], limit.value, sign)
         if unsure and self.evidence == "proven":
             way_out = "No number of rows proves this limit" if limit.value in self.metric.span else "Use more rows"
-            return ruling._replace(status="fail", note=f"not proven: its bound is past the limit. {way_out}")
+            return decision._replace(status="fail", note=f"not proven: its bound is past the limit. {way_out}")
         if isinstance(self.metric, Rate) and sign > 0 and 0 < sample.row_count * limit.value < 1 - 1e-9:
             needed = math.ceil(1 / limit.value - 1e-9)
             note = f"too few rows for this limit, which takes {plural(needed, 'row')}. Add rows, or set the limit to 0"
-            return ruling._replace(status="too_few", note=note)
+            return decision._replace(status="too_few", note=note)
         if unsure and bounds(ALPHA)[far] is not None and limit.value not in self.metric.span:
-            return ruling._replace(note="its bound is past the limit")
-        return ruling
+            return decision._replace(note="its bound is past the limit")
+        return decision
 
     def _surely_past(self, bound: float | None, limit: float, sign: int) -> bool:
-        """Where bounds decide, a slice too small to have one is all noise."""
+        """Under `evidence: significant`, a slice too small to have a bound is within noise."""
         if bound is None:
             return not (self.metric.has_bounds and self.complete and self.evidence == "significant")
         return past(bound, limit, sign)
 
-    def _within_noise(self, ruling: Ruling) -> Ruling:
+    def _within_noise(self, decision: _Decision) -> _Decision:
         if self.evidence == "significant":
-            return ruling._replace(status="excused", note="past the limit, but within sampling noise")
-        return ruling._replace(status="fail", note=_NOISE if self.evidence == "observed" else None)
+            return decision._replace(status="excused", note="past the limit, but within sampling noise")
+        return decision._replace(status="fail", note=_NOISE if self.evidence == "observed" else None)
 
-    def _against_reference(
-        self, limit: Limit, rows: Array, scores: Array, theirs: Array
-    ) -> tuple[Ruling, dict[str, Any]]:
-        source, field_name = REFERENCES[limit.rule]
-        # A recorded baseline holds float32, and the same model must come out no worse than its own record.
-        scores, theirs = scores.astype(theirs.dtype).astype(float), theirs.astype(float)
-        value, reference = (self._value(sample_of(rows, each, None)) for each in (scores, theirs))
+    def _against_reference(self, limit: Limit, ours: Sample, theirs: Sample) -> _Decision:
+        if not self.metric.ragged:
+            # A recorded baseline holds float32, and the same model must come out no worse than its own record.
+            ours = ours.with_scores(ours.scores.astype(theirs.scores.dtype).astype(float))
+            theirs = theirs.with_scores(theirs.scores.astype(float))
+        value, reference = self._value(counted(ours)), self._value(counted(theirs))
         if value is None or reference is None:
-            return Ruling("undefined", limit.rule, note=f"the {source} has no value here"), {}
-        both = is_counted(scores) & is_counted(theirs)
-        sample = sample_of(rows, scores, self.groups, both)
+            return _Decision("undefined", limit.rule, note=f"the {REFERENCE_ROLES[limit.rule]} has no value here")
+        both = is_counted(ours.scores) & is_counted(theirs.scores)
+        sample = ours.take(both)
 
         def bounds(alpha: float) -> Bounds:
-            if not (both.any() and self._affordable(sample)):
+            if not (both.any() and self._gets_bounds(sample)):
                 return Bounds()
-            return Bounds(*map(_finite, self.metric.difference_bounds(sample, theirs[both], alpha)))
+            return Bounds(*map(_finite, self.metric.difference_bounds(sample, theirs.scores[both], alpha)))
 
         worse_by = self.metric.worse_by(value, reference)
         if abs(worse_by) <= 1e-6 * abs(reference) and not isinstance(self.metric, Rate):
             worse_by = 0.0
-        difference = Difference(worse_by=worse_by, **bounds(ALPHA)._asdict())
-        ruling = Ruling("pass", limit.rule, limit.value - worse_by)
+        lower, upper = bounds(ALPHA)
+        difference = Difference(worse_by=worse_by, lower=lower, upper=upper)
+        decision = _Decision("pass", limit.rule, limit.value - worse_by, None, reference, difference)
         if past(worse_by, limit.value):
-            ruling = (
-                ruling._replace(status="fail")
-                if self._surely_past(bounds(self.strict_alpha).lower, 0, 1)
-                else self._within_noise(ruling)
-            )
-        elif self.evidence == "proven" and past(difference.upper, limit.value):
-            ruling = ruling._replace(status="fail", note="not proven: its bound is past the margin. Use more rows")
-        return ruling, {source: reference, field_name: difference}
+            significant = self._surely_past(bounds(self.corrected_alpha).lower, 0, 1)
+            return decision._replace(status="fail") if significant else self._within_noise(decision)
+        if self.evidence == "proven" and past(upper, limit.value):
+            return decision._replace(status="fail", note="not proven: its bound is past the margin. Use more rows")
+        return decision
+
+
+def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
+    """Faults that fail a check whatever its limits, since its numbers would pass for no good reason."""
+    if check.chain and tally.rows_read and not tally.any_output:
+        return ["Every output is empty, so there was nothing to compare. Check the model's input and its threshold."]
+    if check.role == "signal" and not tally.any_moved:
+        return ["The signal moved the output on no row: the model ignores it, or the edit never reaches the model."]
+    return []

@@ -1,42 +1,79 @@
-"""The baseline's scores on the same rows and draws, from a live model or from a record."""
+"""Where the scores that a model is compared with come from."""
 
 from __future__ import annotations
 
-from pytest_invariance._support.lazy import Array
-from pytest_invariance.engine.measure.recording import recorded_scores
-from pytest_invariance.engine.measure.run import BaselineScores, scores_of
-from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.contract.spec import Evidence
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer, scores_of
+from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.schema.fields import File
-from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.models.predictor import Predictor
+from pytest_invariance.results.baseline import CheckRecord
+from pytest_invariance.results.verdict import Result
 
 
-def baseline_for(scorer: Scorer) -> tuple[BaselineScores | None, Scorer | None]:
-    """Where the baseline's scores come from, and its own scorer if it is live."""
-    plan, names = scorer.plan, scorer.check.compared_metrics
-    session, source = plan.session, plan.session.contract.baseline
-    if not names or source is None:
-        return None, None
-    if isinstance(source, File) and not session.options.record:
-        return recorded_scores(scorer, source, names), None
-    # While recording, the baseline is the model itself.
-    if isinstance(source, File):
-        predictor = session.predictor(session.tested, plan.check)
-    else:
-        predictor = session.predictor(source, plan.check, like=scorer.kind)
-    if predictor is not scorer.predictor and (why := plan.chain.why_unfit_to_rank()):
-        raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
-    both_decide = all("classes" in kind.traits for kind in (predictor.kind, scorer.kind))
-    if predictor.kind.traits != scorer.kind.traits and not both_decide:
-        raise InvarianceError(
-            f"{predictor.name} gives {predictor.kind.name} and the model {scorer.kind.name}. Match them."
-        )
-    live = Scorer(plan, predictor)
-    if scorer.labels is not None:
-        live.labels = scorer.labels
+class Recording(NamedTuple):
+    """A check's scores, on their way to the file of a recorded baseline."""
 
-    def scores(edit: Edit, draw: int, pair: OutputPair) -> dict[str, Array]:
-        seen = (pair if predictor is scorer.predictor else live.run(edit)).after
-        return {name: scores_of(live.metrics[name], seen) for name in names}
+    file: Path
+    key: str
+    record: CheckRecord
+    note: str
 
-    return scores, None if predictor is scorer.predictor else live
+
+class Baseline:
+    """By itself it gives no scores, for a check that compares nothing."""
+
+    scorer: Scorer | None = None
+    """Where the baseline is a second live model, whose outputs examples can show."""
+    notes: Sequence[str] = ()
+    needs_every_row = False
+
+    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
+        """The baseline's scores, by metric, on the edit that gave the model's `pair`."""
+        return {}
+
+    def evidence(self, declared: Evidence) -> Evidence:
+        """The standard of evidence that a check is held to against this baseline."""
+        return declared
+
+    def record(self, table: ScoreTable, results: Sequence[Result]) -> Recording | None:
+        """What the run should store of the model's own scores."""
+        return None
+
+
+NO_BASELINE = Baseline()
+
+
+class LiveBaseline(Baseline):
+    def __init__(self, model: Scorer, predictor: Predictor, notes: Sequence[str] = ()) -> None:
+        """`model` is the scorer of the model that is compared with `predictor`."""
+        is_the_model = predictor is model.predictor
+        if not is_the_model and (why := model.plan.chain.why_unfit_to_rank()):
+            raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
+        both_decide = all("classes" in kind.traits for kind in (predictor.kind, model.kind))
+        if predictor.kind.traits != model.kind.traits and not both_decide:
+            raise InvarianceError(
+                f"{predictor.name} gives {predictor.kind.name} and the model {model.kind.name}. Match them."
+            )
+        self.scorer = None if is_the_model else Scorer(model.plan, predictor, model.labels)
+        self.notes = notes
+        self._metrics = [(self.scorer or model).metrics[name] for name in model.check.compared_metrics]
+
+    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
+        seen = (self.scorer.run(pair.edit) if self.scorer else pair).after
+        return {metric.name: scores_of(metric, seen) for metric in self._metrics}
+
+
+class StoredBaseline(Baseline):
+    def __init__(self, rows: Array, scores: Mapping[str, Array]) -> None:
+        """Each array of `scores` has the shape `(len(rows), draws, ...)`."""
+        self._rows, self._scores = rows, scores
+
+    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
+        positions = np.searchsorted(self._rows, pair.edit.before.rows)
+        return {name: values[positions, draw] for name, values in self._scores.items()}

@@ -5,33 +5,40 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import dataclass, replace
 
-from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.seeding import key_of
 from pytest_invariance.contract.contract import Check
-from pytest_invariance.data.dataset import Batch
-from pytest_invariance.engine.measure.slices import partitions
-from pytest_invariance.engine.session import ContractSession
-from pytest_invariance.stats.sample import Partition
-from pytest_invariance.transforms.chain import Edit
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.engine.measure.labels import LabelColumn
+from pytest_invariance.stats.sample import Population
+from pytest_invariance.transforms.chain import Chain, Edit
 
 
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """A check, bound to the data: its rows, slices and draws. It needs no model."""
+    """All that can be known about a check before a model runs."""
 
-    def __init__(self, session: ContractSession, check: Check) -> None:
-        self.session, self.check, self.data = session, check, session.data
-        self.rows = session.rows(check)
-        self.chain = check.chain.bound(self.data, self.rows)
-        self.partitions: list[Partition] = partitions(check.slices, self.rows, self.data, session.aliases(check))
-        group = session.contract.data.group
-        self.groups = self.data.groups([group]) if group else None
+    check: Check
+    data: Dataset
+    rows: Array
+    """The rows that the check covers, ascending."""
+    chain: Chain
+    """The check's transforms, bound to the data."""
+    population: Population
+    labels: LabelColumn | None
+    seed: int
 
     def key(self, draw: int) -> int:
-        return key_of(self.session.seed, self.check.family, draw)
+        return key_of(self.seed, self.check.family, draw)
 
     def edit(self, batch: Batch, draw: int) -> Edit:
         return self.chain.apply(batch, self.chain.draw(batch.rows, self.key(draw)))
+
+    def subsample(self, count: int) -> Plan:
+        """The same plan on at most `count` of its rows, for a quick look."""
+        return replace(self, rows=np.sort(np.random.default_rng(0).permutation(self.rows)[:count]))
 
     def batches(self, rows: Array, device: str = "cpu", most: int | None = None) -> Iterator[Batch]:
         """The rows, as many at a time as is safe to hold. Files are decoded while the model works."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.filters import MISSING, ByValue, Condition, Filter, Slicing
 from pytest_invariance.data.columns import Column, is_missing, python_value
@@ -98,9 +98,11 @@ def _by_value(slicing: ByValue, rows: Array, data: Dataset, room: int) -> Partit
 
 def value_names(data: Dataset, column: str, rows: Array) -> list[str]:
     """What a slice calls these rows' values. Under redaction that is only their number among the column's."""
-    if is_redacting():
-        return [f"#{code + 1}" for code in data.groups([column])[rows]]
-    values = data.cells(column)[rows]
+    numbers = [f"#{code + 1}" for code in data.groups([column])[rows]]
+    return unless_redacted(lambda: _names_of(data.cells(column)[rows]), numbers)
+
+
+def _names_of(values: Column) -> list[str]:
     texts = (name_of(value if isinstance(value, np.floating) else python_value(value)) for value in values)
     return [
         MISSING if gap else shortened(text.removesuffix(" 00:00:00"), 200)

@@ -1,63 +1,137 @@
-"""A check's scores: one entry for each row and draw that counted."""
+"""The score table: what `measure` produces, and all that `judge` reads."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import joined
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.stats.sample import Population, Sample
 
-Source = Literal["model", "baseline", "untransformed"]
-Key = str | tuple[Source, str]
+Role = Literal["model", "baseline", "untransformed"]
+"""Whose outputs a score is for. `untransformed` is the model on the clean rows."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Tally:
+    """What happened while rows were scored, beyond their scores."""
+
+    rows_read: int = 0
+    truncated: int = 0
+    """Edits that the model's own truncation cut off, which were not scored."""
+    any_moved: bool = False
+    """Whether any output moved by more than rounding."""
+    any_output: bool = False
+    """Whether any output was not empty."""
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.rows_read + other.rows_read,
+            self.truncated + other.truncated,
+            self.any_moved or other.any_moved,
+            self.any_output or other.any_output,
+        )
+
+
+@dataclass(frozen=True)
+class Details:
+    """Columns that explain a failure and guide a search. None where the check or the output has no such thing."""
+
+    severity: Array | None = None
+    """How far the output moved or, with no transform, the margin of its decision."""
+    violated: Array | None = None
+    wrong_way: Array | None = None
+    flipped: Array | None = None
+    decided: Array | None = None
+    expected: Array | None = None
+    label: Array | None = None
+    """These three are class indices."""
+    newly_wrong: Array | None = None
+    clean: Array | None = None
+    observed: Array | None = None
+    """The outputs before and after the transform, where they are small enough to keep."""
+
+
+@dataclass(frozen=True, eq=False)
 class ScoreTable:
-    """Columns of equal length: "row", "draw", facts about the entry, and scores by their source and metric."""
+    """One entry for each row and draw that was scored, sorted by row and then draw.
 
-    columns: dict[Key, Array] = field(default_factory=dict)
+    Tables of one plan on disjoint rows add up. The sort makes the sum independent of the order of reading.
+    """
 
-    def __len__(self) -> int:
-        return len(self.columns.get("row", ()))
-
-    def __getitem__(self, key: Key) -> Array:
-        return self.columns[key]
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self.columns
+    population: Population
+    metrics: Mapping[str, Metric]
+    row: Array
+    draw: Array
+    scores: Mapping[tuple[Role, str], Array]
+    """By role and metric name. The first axis is the entry."""
+    details: Details = Details()
+    tally: Tally = Tally()
 
     @classmethod
-    def merged(cls, parts: Sequence[ScoreTable]) -> ScoreTable:
-        """In order of row and draw, so that no sum depends on the order in which rows were read."""
-        parts = [part for part in parts if len(part)]
-        if not parts:
-            return cls()
-        rows, draws = (np.concatenate([part[key] for part in parts]) for key in ("row", "draw"))
-        order = slice(None) if np.all(np.diff(rows) > 0) else np.lexsort((draws, rows))
-        shared = [key for key in parts[0].columns if all(key in part for part in parts)]
-        return cls({key: joined([part[key] for part in parts])[order] for key in shared})
+    def empty(cls, population: Population, metrics: Mapping[str, Metric], tally: Tally | None = None) -> ScoreTable:
+        return cls(population, metrics, np.arange(0), np.arange(0), {}, Details(), tally or Tally())
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __add__(self, other: ScoreTable) -> ScoreTable:
+        return self.concat([self, other])
+
+    @staticmethod
+    def concat(tables: Sequence[ScoreTable]) -> ScoreTable:
+        """The sum of one table or more, in one pass."""
+        tally, filled = sum((table.tally for table in tables), Tally()), [table for table in tables if len(table)]
+        if len(filled) < 2:
+            return replace((filled or tables)[0], tally=tally)
+        row, draw = joined([table.row for table in filled]), joined([table.draw for table in filled])
+        order = slice(None) if np.all(np.diff(row) > 0) else np.lexsort((draw, row))
+
+        def merge(parts: list[Array]) -> Array:
+            return joined(parts)[order]
+
+        first, details = filled[0], {}
+        for name in vars(first.details):
+            parts = [getattr(table.details, name) for table in filled]
+            details[name] = None if any(part is None for part in parts) else merge(parts)
+        scores = {key: merge([table.scores[key] for table in filled]) for key in first.scores}
+        return replace(first, row=row[order], draw=draw[order], scores=scores, details=Details(**details), tally=tally)
 
     def take(self, indices: Array) -> ScoreTable:
-        return ScoreTable({key: column[indices] for key, column in self.columns.items()})
+        details = {name: None if column is None else column[indices] for name, column in vars(self.details).items()}
+        scores = {key: column[indices] for key, column in self.scores.items()}
+        return replace(self, row=self.row[indices], draw=self.draw[indices], scores=scores, details=Details(**details))
 
-    def scores(self, metric: Metric, source: Source = "model") -> Array:
-        """Each entry's score. For a metric that compares with the baseline, that comparison's."""
-        own = self[source, metric.name]
+    @property
+    def severity(self) -> Array:
+        return np.zeros(len(self)) if self.details.severity is None else self.details.severity
+
+    def by_entry(self, metric: Metric, role: Role = "model") -> Array:
+        """Each entry's score. For a metric that compares with the baseline, the score of that comparison."""
+        own = self.scores[role, metric.name]
         if "baseline" not in metric.needs:
             return own
-        baseline = self["baseline", metric.name]
+        baseline = self.scores["baseline", metric.name]
         return np.where(np.isnan(baseline), np.nan, metric.against_baseline(own, baseline))
 
-    def by_row(self, metric: Metric, source: Source = "model") -> tuple[Array, Array]:
-        """The rows and their scores, with each row's draws combined as the metric says."""
-        return reduce_draws(self["row"], self.scores(metric, source), metric.over_draws)
+    def by_row(self, metric: Metric, role: Role = "model") -> Sample:
+        """The scores with each row's draws reduced as the metric says. Uncounted rows are still in it."""
+        rows, scores = reduce_draws(self.row, self.by_entry(metric, role), metric.over_draws)
+        return Sample(scores, rows, self.population)
 
 
 def is_counted(scores: Array) -> Array:
+    if scores.dtype == object:
+        return np.array([score is not None for score in scores], bool)
     return np.asarray(~np.isnan(scores if scores.ndim == 1 else scores[:, 0]))
+
+
+def counted(sample: Sample) -> Sample:
+    mask = is_counted(sample.scores)
+    return sample if mask.all() else sample.take(mask)
 
 
 def reduce_draws(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:

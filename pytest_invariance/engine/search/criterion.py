@@ -1,16 +1,16 @@
-"""What it is for one case to break a check, and how near a case came to it."""
+"""When a single case breaks a check, and how near a case came to that."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.engine.measure.run import scores_of
-from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
-from pytest_invariance.engine.measure.table import Key, ScoreTable
+from pytest_invariance.engine.measure.scoring import OutputPair, Scorer, scores_of
+from pytest_invariance.engine.measure.table import Details
 from pytest_invariance.metrics.base import Metric
+from pytest_invariance.outputs.base import Comparison
 from pytest_invariance.results.verdict import Result
 from pytest_invariance.schema.parameters import Range
 
@@ -26,23 +26,21 @@ class Grade(IntEnum):
 
 @dataclass(frozen=True)
 class FailureCriterion:
-    fact: str
-    """The field of a comparison, and the column of a table, that says whether a case breaks the check."""
+    """When one case counts as breaking the check."""
+
+    column: Literal["violated", "flipped", "wrong_way"]
+    """The field that says so, in a `Comparison` and in a score table's `Details`."""
 
     def grades(self, pair: OutputPair) -> Array:
-        return self._graded(vars(pair.after.comparison))
+        return self.grades_in(pair.after.comparison)
 
-    def grades_in(self, table: ScoreTable) -> Array:
-        return self._graded(table.columns)
-
-    def _graded(self, facts: Mapping[Key, Array] | Mapping[str, Array]) -> Array:
-        grades = np.nan_to_num(facts[self.fact].astype(float), nan=Grade.NO_EVIDENCE)
-        wrong_way = facts.get("wrong_way")
-        return grades if wrong_way is None else np.where(wrong_way > 0, Grade.WRONG_WAY, grades)
+    def grades_in(self, columns: Comparison | Details) -> Array:
+        grades = np.nan_to_num(getattr(columns, self.column).astype(float), nan=Grade.NO_EVIDENCE)
+        return grades if columns.wrong_way is None else np.where(columns.wrong_way > 0, Grade.WRONG_WAY, grades)
 
     def pressure(self, pair: OutputPair) -> tuple[Array, Array]:
-        """How near each case came to a criterion, and how much of that its edit did. Higher is worse for the model."""
-        if self.fact != "flipped":
+        """How near each case came to failing, and how much of that its edit did. Higher is worse for the model."""
+        if self.column != "flipped":
             change = np.nan_to_num(pair.after.comparison.change)
             return change, change
         before, after = (seen.kind.margin(seen.outputs) for seen in (pair.before, pair.after))
@@ -82,4 +80,4 @@ def criterion_for_limit(scorer: Scorer, broken: Result) -> FailureCriterion | No
     if "transform" in metric.needs and broken.rule == "max" and broken.max is not None:
         return PastLimit("violated", metric, broken.max)
     criterion = criterion_for_search(scorer)
-    return criterion if criterion.fact == "flipped" or scorer.check.spec.tolerance else None
+    return criterion if criterion.column == "flipped" or scorer.check.spec.tolerance else None

@@ -11,6 +11,7 @@ from pytest_invariance._support.lazy import np
 from pytest_invariance.data.columns import python_value
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.measure.table import Tally
 from pytest_invariance.engine.search.criterion import FailureCriterion, Grade
 from pytest_invariance.engine.search.space import Case, Space
 from pytest_invariance.errors import InvarianceError
@@ -47,18 +48,20 @@ class Evaluator:
     def __init__(self, scorer: Scorer, criterion: FailureCriterion) -> None:
         self.scorer, self.criterion, self.plan = scorer, criterion, scorer.plan
         self.space = Space(self.plan.chain, self.plan.data)
-        self.sent = self.cut_off = 0
+        self.sent = 0
+        self.tally = Tally()
         self.tried: set[int] = set()
         self.judged: set[int] = set()
         """The rows of all cases, and of those that were evidence."""
-        self.moved = self.found_something = False
         self._known: dict[Hashable, Evaluation] = {}
 
     def run(self, cases: Sequence[Case]) -> list[Evaluation]:
         together: dict[Hashable, list[int]] = defaultdict(list)
         for index, case in enumerate(cases):
             # A random model's draws depend on the batch, so only alone does a case give the same result twice.
-            together[case.dropped, self._model_of(case), self.scorer.predictor.is_random and index].append(index)
+            together[case.dropped, self._model_of(case), self.scorer.predictor.profile.is_random and index].append(
+                index
+            )
         evaluations: dict[int, Evaluation] = {}
         for indices in together.values():
             for batch in self.plan.batches(np.array([cases[at].row for at in indices]), self.scorer.device):
@@ -84,8 +87,8 @@ class Evaluator:
         return [self._known[identity]._replace(case=case) for identity, case in zip(identities, cases, strict=True)]
 
     def _evaluate(self, edit: Edit, cases: list[Case]) -> list[Evaluation]:
-        evaluations, (counted, cut_off) = list(map(Evaluation, cases)), self.scorer.evidence(edit)
-        self.cut_off += cut_off
+        evaluations, (counted, truncated) = list(map(Evaluation, cases)), self.scorer.effective_rows(edit)
+        self.tally += Tally(truncated=truncated)
         if not len(counted):
             return evaluations
         try:
@@ -102,8 +105,7 @@ class Evaluator:
             evaluations[at] = Evaluation(cases[at], Grade(int(grade)), *map(float, pressure))
         self.sent += len(counted)
         self.judged.update(evaluation.case.row for evaluation in evaluations if evaluation.grade != Grade.NO_EVIDENCE)
-        self.moved |= bool(pair.moved.any())
-        self.found_something |= pair.found_something
+        self.tally += pair.tally
         return evaluations
 
     def _fails(self, edit: Edit) -> bool:
@@ -115,7 +117,6 @@ class Evaluator:
 
     def confirmed(self, case: Case) -> OutputPair | None:
         """The case alone, on a model that remembers no output, if it breaks the check again."""
-        predictor = self.scorer.predictor
-        afresh = Scorer(self.plan, predictor.around(predictor.model, predictor.name))
+        afresh = Scorer(self.plan, self.scorer.predictor.fresh())
         pair = afresh.run(self.space.edit(self.plan.data.batch(np.array([case.row]), afresh.device), [case]))
         return pair if self.criterion.grades(pair)[0] >= Grade.BREAKS else None

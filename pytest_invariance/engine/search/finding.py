@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import np
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.wording import shortened
 from pytest_invariance.data.columns import is_gap
 from pytest_invariance.data.dataset import Batch
@@ -15,6 +15,7 @@ from pytest_invariance.engine.measure.scoring import OutputPair
 from pytest_invariance.engine.search.evaluate import Evaluator
 from pytest_invariance.engine.search.shrink import Trail
 from pytest_invariance.engine.search.space import Case
+from pytest_invariance.results.shown import ShownRow
 from pytest_invariance.results.verdict import Counterexample
 
 _MOST_RERUNS = 5
@@ -28,7 +29,7 @@ class ConfirmedCase(NamedTuple):
 
     @property
     def within_claim(self) -> Case:
-        """The case to try again. Part of a chain is no part of the claim, and a sound model may break on it."""
+        """The case to try again. The check promises nothing for part of a chain, so a sound model may fail on it."""
         return self.first if self.case.dropped else self.case
 
 
@@ -47,14 +48,14 @@ def counterexample_of(
     steps = zip(space.kept(finding.case.dropped), edit, strict=True)
     idle = {at for at, step in steps if edit.chain.edits_rows and not step.after.differs_from(step.before)[0]}
     case = finding.case._replace(dropped=finding.case.dropped | idle)
-    contents = {} if is_redacting() else {**render_row(evaluator.scorer, finding.pair, 0), "input": _input(edit.after)}
+    shown = unless_redacted(lambda: render_row(evaluator.scorer, finding.pair, 0), ShownRow(row=case.row))
+    shown.parameters = {name: _as_json(value) for name, value in space.parameters(case).items()}
     return Counterexample(
-        row=case.row,
-        parameters={name: _as_json(value) for name, value in space.parameters(case).items()},
+        **dict(shown),
+        input=unless_redacted(lambda: _input(edit.after), None),
         transform=shortened(str(space.fixed(case)), 400),
         origin=origin,
         pin=pin,
-        **contents,
     )
 
 

@@ -11,14 +11,14 @@ from pytest_invariance.engine.search.evaluate import Evaluator
 
 
 class RowOrder:
-    """The check's rows, those nearest to a criterion first."""
+    """The check's rows, those nearest to failing first."""
 
     def __init__(self, evaluator: Evaluator, table: ScoreTable, rng: np.random.Generator) -> None:
         self._rng = rng
         rows = rng.permutation(evaluator.plan.rows)  # for the many that are equally near
         rows = rows[np.argsort(_distances(evaluator, table)[rows], kind="stable")]
         # A transform may apply to few rows, or have missed one by chance, so both orders share the first places.
-        changed = np.isin(rows, table["row"] if len(table) else [])
+        changed = np.isin(rows, table.row)
         places = np.where(changed, np.cumsum(changed) - 1, np.arange(len(rows)))
         self.rows = rows[np.argsort(places, kind="stable")]
         self._queue = itertools.cycle(self.rows)
@@ -39,13 +39,13 @@ def early(rng: np.random.Generator, count: int) -> int:
 
 
 def _distances(evaluator: Evaluator, table: ScoreTable) -> Array:
-    """For a flip, each row's margin. Otherwise, how far the sweep's edit moved it, where there was one."""
+    """For a flip, each row's margin. Otherwise, how far the sampled edit moved it, where there was one."""
     scorer, plan = evaluator.scorer, evaluator.plan
     distances = np.full(len(plan.data), np.inf)
-    if evaluator.criterion.fact != "flipped" and len(table):
-        rows, severity = reduce_draws(table["row"], table["severity"], "max")
+    if evaluator.criterion.column != "flipped" and len(table):
+        rows, severity = reduce_draws(table.row, table.severity, "max")
         distances[rows] = -severity
     elif "decision" in scorer.kind.traits:
         for batch in plan.batches(plan.rows, scorer.device):
-            distances[batch.rows] = scorer.kind.margin(scorer.reference.clean(batch))
+            distances[batch.rows] = scorer.kind.margin(scorer.reference.predict_clean(batch))
     return distances

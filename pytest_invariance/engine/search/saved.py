@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -60,7 +59,7 @@ def _as_case(plan: Plan, space: Space, saved: PinnedCase) -> Case:
 def pinned_cases(plan: Plan, space: Space, spec: SearchSpec) -> list[Case]:
     cases = []
     for index, saved in enumerate(spec.pinned):
-        place = place_of(plan.session.contract.document, "checks", plan.check.family, "search", "pinned", index)
+        place = place_of(plan.check.document, "search", "pinned", index)
         try:
             cases.append(_as_case(plan, space, saved))
         except InvarianceError as error:
@@ -80,16 +79,19 @@ def pin_lines(space: Space, spec: SearchSpec, case: Case) -> str:
     return "\n  ".join(["search:", *lines])
 
 
+def replay_file(cache: Path, contract: str, check: str) -> Path:
+    """`contract` is the file's path from pytest's rootdir."""
+    return cache / "counterexamples" / f"{key_of(contract, check):016x}.json"
+
+
 class ReplayCache:
     """One file for each check, so that neither checks nor workers erase each other's cases.
 
     It is a cache: a file that cannot be read or written costs the replay and nothing else.
     """
 
-    def __init__(self, plan: Plan, space: Space, folder: Path | None) -> None:
-        self.plan, self.space = plan, space
-        contract = Path(os.path.relpath(plan.session.contract.path, plan.session.options.root)).as_posix()
-        self.file = folder and folder / "counterexamples" / f"{key_of(contract, plan.check.name):016x}.json"
+    def __init__(self, plan: Plan, space: Space, file: Path | None) -> None:
+        self.plan, self.space, self.file = plan, space, file
 
     def _saved(self) -> list[PinnedCase]:
         with suppress(OSError, ValueError, LookupError, TypeError, InvarianceError):

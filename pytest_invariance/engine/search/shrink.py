@@ -1,4 +1,15 @@
-"""Makes a breaking case smaller, a batch of candidates at a time."""
+"""Makes a failing case smaller, a batch of candidates at a time.
+
+Hypothesis shrinks one candidate at a time, and a model is fastest in batches, so declared parameters are shrunk here.
+As in Hypothesis (MacIver and Donaldson, "Test-Case Reduction via Test-Case Generation", ECOOP 2020) the method is
+greedy: a candidate is kept only if it is smaller and still fails at least as badly. There are three moves:
+
+- Drop a step of the chain, last first, as in delta debugging (Zeller and Hildebrandt, IEEE TSE, 2002).
+- Move one parameter toward no change by a k-ary search, which keeps one distance that passes and one that fails.
+- Try a slightly smaller change on other rows and with other random draws, and continue from the best.
+
+The result is a local minimum. Failure need not be monotonic in a parameter, so a smaller case may exist.
+"""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.redaction import is_redacting
+from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance.data.columns import python_value
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.schema.parameters import Fixed, OneOf, Range
@@ -162,8 +162,10 @@ class Space:
 
     def axes_for(self, row: int) -> list[Axis]:
         """A parameter that is named after a column replaces its cell, so the row's own value is no change."""
-        if is_redacting():  # a setting shrunk toward a cell would give the cell away
-            return self.axes
+        # A value that was shrunk toward a cell would give the cell away.
+        return unless_redacted(lambda: self._axes_around(row), self.axes)
+
+    def _axes_around(self, row: int) -> list[Axis]:
         axes = list(self.axes)
         for index, (step, name, declared) in enumerate(self.varied):
             own = python_value(self.data.columns[name][row]) if name in self.chain.steps[step].columns_named() else None
@@ -175,7 +177,7 @@ class Space:
         return sum(axis.size(setting) for axis, setting in zip(self.axes_for(case.row), case.settings, strict=True))
 
     def as_drawn(self, row: int, key: int) -> Case:
-        """The case that a sweep makes of a row."""
+        """The case that `measure` draws for a row."""
         draws = self.chain.draw(np.array([row]), key)
         values = (draws[step].of(0)[name] for step, name, _ in self.varied)
         return Case(row, key, tuple(axis.setting_of(value) or 0 for axis, value in zip(self.axes, values, strict=True)))

@@ -55,6 +55,11 @@ def adopt(thing: Any, spec: ModelSpec) -> Model:
     raise InvarianceError(f"it gives a {type(thing).__name__}, not a torch module, an estimator or a function.")
 
 
+def adopt_in_place_of(model: Model, thing: Any) -> Model:
+    """`thing`, with the preprocessing and postprocessing of `model`."""
+    return model.with_module(thing) or adopt(thing, model.spec)
+
+
 def device_of(thing: Any) -> str:
     """Where a model that is already in memory keeps its weights."""
     return (placement_of(thing) if is_module(thing) else None) or "cpu"

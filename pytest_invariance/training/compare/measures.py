@@ -9,7 +9,7 @@ from typing import Literal
 
 from pytest_invariance._support.lazy import np, special
 from pytest_invariance.contract.contract import Check
-from pytest_invariance.metrics.base import Metric
+from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.results.comparison import ArmDifference, ArmFigure, Direction, Measure, Question, Spread
 from pytest_invariance.results.verdict import Result, Verdict
 
@@ -63,7 +63,7 @@ class _Aim:
     target: float | None = None
 
     @classmethod
-    def of(cls, metric: type[Metric], limits: Mapping[str, float]) -> _Aim:
+    def of(cls, metric: type[MetricInfo], limits: Mapping[str, float]) -> _Aim:
         most, least = limits.get("max"), limits.get("min")
         if most is not None and least is not None:
             return cls("lower", (most - least) / 2, (most + least) / 2)
@@ -81,7 +81,7 @@ class _Aim:
         return self.figure(result) * (1 if self.better == "lower" else -1)
 
 
-def _question(check: Check, metric: type[Metric]) -> Question | None:
+def _question(check: Check, metric: type[MetricInfo]) -> Question | None:
     if metric.name == "rows" or "baseline" in metric.needs:
         return None
     if check.role == "signal":

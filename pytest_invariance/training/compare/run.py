@@ -8,10 +8,9 @@ from pathlib import Path
 
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance.contract.contract import Contract
-from pytest_invariance.engine.check import run_check
-from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.session import ContractSession, RunOptions
+from pytest_invariance.engine.check import screen
+from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, about, shown_path
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.comparison import Arm, ArmComparison, Measure, Run
@@ -34,7 +33,7 @@ def compare(
     announce: Callable[[Path], None] = lambda checkpoint: None,
 ) -> ArmComparison:
     """The first arm is the control. Any error ends it: the seeds that survive are no fair sample of an arm."""
-    session = ContractSession(contract, registry, replace(options, full=True))
+    session = ContractSession.start(contract, registry, replace(options, full=True))
     verdicts: dict[str, list[Verdicts]] = {arm.name: [] for arm in arms}
     with session.open():
         data = session.data
@@ -68,14 +67,12 @@ def compare(
 
 def _verdicts_on(checkpoint: Checkpoint, session: ContractSession) -> Verdicts:
     """The data and the baseline are loaded once, and one checkpoint is held at a time."""
-    previous, session.tested = session.tested, checkpoint.spec
-    session.release(previous)
     verdicts = {}
-    for check in session.contract.checks:
-        with about(f"check {check.name}"), guarded("it"):
-            verdict = run_check(Scorer(Plan(session, check), session.predictor(session.tested, check)), tested=False)
-            _require_figures(verdict)
-        verdicts[check.name] = verdict
+    with session.testing(checkpoint.spec) as own:
+        for check in own.contract.checks:
+            with about(f"check {check.name}"), guarded("the comparison", ours=True):
+                verdicts[check.name] = screen(own, own.scorer(check))
+                _require_figures(verdicts[check.name])
     return verdicts
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.dataset import Batch
@@ -18,22 +18,20 @@ class Unvaried(InvarianceError):
     """A draw left the model as it was. To a search, which tries the ends of a range, that is merely no evidence."""
 
 
-class Declared(Protocol):
-    @property
-    def checkpoint(self) -> File | None: ...
-
-
-class Variable(Protocol):
+class VariableModel(Protocol):
     """What a transform may do with a model. None of it changes the model itself."""
 
     @property
-    def spec(self) -> Declared: ...
+    def checkpoint(self) -> File | None: ...
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         """The same model around a copy of its torch module, which `edit` changes in place."""
 
-    def replaced(self, other: Any) -> Variable:
+    def replaced(self, other: Any) -> Self:
         """Another module, estimator or function, with the same preprocessing."""
+
+
+V = TypeVar("V", bound=VariableModel)
 
 
 class ModelTransform(Transform):
@@ -42,9 +40,9 @@ class ModelTransform(Transform):
     moves = "nothing"
 
     @abstractmethod
-    def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable: ...
+    def vary(self, model: V, parameters: dict[str, Any], rng: np.random.Generator) -> V: ...
 
-    def reference(self, model: Variable) -> Variable:
+    def reference(self, model: V) -> V:
         """The model that the varied ones are compared with."""
         return model
 

@@ -14,11 +14,11 @@ from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.schema.fields import Count, FunctionName, Whole
 from pytest_invariance.schema.parameters import Fixed, Param
-from pytest_invariance.transforms.model.base import ModelTransform, Variable
+from pytest_invariance.transforms.model.base import ModelTransform, V, VariableModel
 
 MOST_ROWS = 100_000_000
 
-_trained: WeakKeyDictionary[Variable, Any] = WeakKeyDictionary()
+_trained: WeakKeyDictionary[VariableModel, Any] = WeakKeyDictionary()
 """What the user's function returned for each reference that is in use."""
 
 
@@ -50,13 +50,13 @@ class Retrain(ModelTransform):
     def _takes_checkpoint(self) -> bool:
         return "checkpoint" in inspect.signature(self.function.load()).parameters
 
-    def reference(self, model: Variable) -> Variable:
+    def reference(self, model: V) -> V:
         trained = self._train(model, 0, np.arange(self.size))
         reference = self._adopted(model, trained)
         _trained[reference] = trained
         return reference
 
-    def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable:
+    def vary(self, model: V, parameters: dict[str, Any], rng: np.random.Generator) -> V:
         if model not in _trained:
             raise InvarianceError("retrain would undo the earlier change to the model. Put it first in the list.")
         count, rows = parameters["replace"], np.arange(self.size)
@@ -80,14 +80,14 @@ class Retrain(ModelTransform):
             )
         return self._adopted(model, trained)
 
-    def _train(self, model: Variable, seed: int, rows: Array) -> Any:
-        checkpoint = model.spec.checkpoint
+    def _train(self, model: VariableModel, seed: int, rows: Array) -> Any:
+        checkpoint = model.checkpoint
         named = {"checkpoint": checkpoint.path} if checkpoint and self._takes_checkpoint() else {}
         with globals_restored():
             seed_globals(seed)  # or a function that draws from them would vary the seed along with the rows
             return self.function(seed, rows, **named)
 
-    def _adopted(self, model: Variable, trained: Any) -> Variable:
+    def _adopted(self, model: V, trained: Any) -> V:
         with about(f"what {self.function} returned"):
             return model.replaced(trained)
 

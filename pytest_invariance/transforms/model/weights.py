@@ -10,7 +10,7 @@ from pytest_invariance._support.lazy import np, torch
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.schema.fields import NonNegative
 from pytest_invariance.schema.parameters import Param
-from pytest_invariance.transforms.model.base import ModelTransform, Unvaried, Variable
+from pytest_invariance.transforms.model.base import ModelTransform, Unvaried, V
 
 
 def _weights(module: torch.nn.Module, *, recurse: bool = True) -> list[torch.Tensor]:
@@ -28,7 +28,7 @@ class WeightNoise(ModelTransform):
     def why_unfit_to_rank(self) -> str | None:
         return "equal functions can have differently scaled weights, so weight_noise cannot rank two models."
 
-    def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable:
+    def vary(self, model: V, parameters: dict[str, Any], rng: np.random.Generator) -> V:
         def shake(module: torch.nn.Module) -> None:
             changed = False
             for weights in (weights for weights in _weights(module) if weights.numel() > 1):
@@ -53,7 +53,7 @@ class Cast(ModelTransform):
 
     dtype: Param[Literal["float16", "bfloat16"]] = Field(description="`float16` or `bfloat16`.")
 
-    def vary(self, model: Variable, parameters: dict[str, Any], rng: np.random.Generator) -> Variable:
+    def vary(self, model: V, parameters: dict[str, Any], rng: np.random.Generator) -> V:
         dtype = getattr(torch, parameters["dtype"])
 
         def narrow(module: torch.nn.Module) -> None:

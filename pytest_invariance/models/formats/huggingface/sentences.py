@@ -57,8 +57,8 @@ class SentenceEmbedder(TorchModel):
             old, new = self._prompted(before), self._prompted(after)
             return self._cut.cut_off(old, new) if old and new and self._cut else super().cut_off(before, after)
 
-    def replaced(self, other: Any) -> Model:
+    def with_module(self, other: Any) -> Model | None:
         """A bare transformers model takes the place of the encoder, and keeps the tokenizer and the pooling."""
         if not is_instance(other, "transformers", "PreTrainedModel"):
-            return super().replaced(other)
+            return None
         return SentenceEmbedder(copy.deepcopy(self.module, {id(self.module[0].auto_model): other}), self.spec)

@@ -56,9 +56,9 @@ class Task(TorchModel):
             outputs = self.forward(encoded)
             return outputs if self.spec.select is not None else self.decode(outputs, encoded, batch)
 
-    def replaced(self, other: Any) -> Model:
+    def with_module(self, other: Any) -> Model | None:
         if not isinstance(other, torch.nn.Module):
-            return super().replaced(other)
+            return None
         model = copy.copy(self)
         model.take(other)
         return model

@@ -1,4 +1,4 @@
-"""A recorded baseline: storing a check's scores, and refusing a record of anything else."""
+"""Recorded baselines: writing a check's scores, reading them back, and refusing a record of anything else."""
 
 from __future__ import annotations
 
@@ -7,58 +7,45 @@ import hashlib
 import math
 import os
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.wording import listed
+from pytest_invariance.contract.compatibility import head_of
+from pytest_invariance.contract.contract import Check
+from pytest_invariance.contract.spec import Evidence
 from pytest_invariance.data.columns import holds_scalars
 from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.engine.measure.baseline import Baseline, LiveBaseline, Recording, StoredBaseline
 from pytest_invariance.engine.measure.plan import Plan
-from pytest_invariance.engine.measure.run import BaselineScores
-from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
+from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable
+from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed, read_records
+from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed
 from pytest_invariance.results.verdict import Result
 from pytest_invariance.schema.fields import File
-from pytest_invariance.transforms.chain import Edit
 
 _FINGERPRINTED_ROWS = 32
 _TIME_UNITS = (None, "ns", "ms", "s")
 
 
-def record_scores(scorer: Scorer, table: ScoreTable, results: list[Result]) -> list[str]:
-    """Leaves the check's record on the session, if the run asks for one, and says what that accepts."""
-    session, check = scorer.plan.session, scorer.check
-    file = session.contract.baseline
-    if not (session.options.record and isinstance(file, File) and check.compared_metrics):
-        return []
-    key, path = _record_key(session.contract.path, file.path, check.name), file.path
-    whole = {
-        each.metric: each.value for each in results if each.slice is None and each.metric in check.compared_metrics
-    }
-    values = {name: value and float(f"{value:.4g}") for name, value in whole.items()}
-    session.records[key] = _record_of(scorer, table).model_copy(update={"values": values})
-    earlier = session.once(("records", file), lambda: read_records(path)).get(key)
-    was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
-    accepted = ", ".join(f"{name} {value}{was.get(name, '')}" for name, value in values.items())
-    return [f"Recorded as the baseline: {accepted}."]
-
-
-def _record_key(contract: Path, record: Path, check: str) -> str:
-    return f"{Path(os.path.relpath(contract, record.parent)).as_posix()}::{check}"
-
-
-def recorded_scores(scorer: Scorer, file: File, names: list[str]) -> BaselineScores:
-    plan, path = scorer.plan, file.path
-    records = plan.session.once(("records", file), lambda: read_records(path))
-    record = records.get(_record_key(plan.session.contract.path, path, plan.check.name))
+def recorded_baseline(session: ContractSession, scorer: Scorer, file: File) -> Baseline:
+    """The baseline for `baseline: {recorded: FILE}`. This is the one place that asks whether the run is recording."""
+    if ragged := [name for name in scorer.check.compared_metrics if scorer.metrics[name].ragged]:
+        raise InvarianceError(f"the scores of {ragged[0]} cannot be recorded. Compare it with a live baseline.")
+    if session.options.record:
+        return _Recorder(session, scorer, file.path)
+    plan, path, names = scorer.plan, file.path, scorer.check.compared_metrics
+    records = session.records_in(path)
+    record = records.get(_record_key(session, path, plan.check))
     if record is None or not set(names) <= record.scores.keys():
         lack = f"has no record of {plan.check.name} with {listed(names)}" if path.exists() else "does not exist"
         lack += f". It holds {listed(records, most=4)}" if records and record is None else ""
         raise InvarianceError(f"{shown_path(path)} {lack}.\n{RECORD_AGAIN}")
-    stale = [part for part, digest in _fingerprint(scorer).items() if record.fingerprint.get(part) != digest]
+    stale = [part for part, digest in _fingerprint(session, scorer).items() if record.fingerprint.get(part) != digest]
     # Release 0.1.0 hashed dates in whichever unit that version of pandas held them.
     if "data" in stale and any(_data_digest(plan, unit) == record.fingerprint.get("data") for unit in _TIME_UNITS):
         stale.remove("data")
@@ -66,24 +53,50 @@ def recorded_scores(scorer: Scorer, file: File, names: list[str]) -> BaselineSco
         raise InvarianceError(
             f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
         )
-    stored = {name: _unpacked(record.scores[name], (len(plan.rows), plan.check.spec.draws), path) for name in names}
-
-    def scores(edit: Edit, draw: int, pair: OutputPair) -> dict[str, Array]:
-        return {name: values[np.searchsorted(plan.rows, edit.before.rows), draw] for name, values in stored.items()}
-
-    return scores
+    shape = len(plan.rows), plan.check.spec.draws
+    return StoredBaseline(plan.rows, {name: _unpacked(record.scores[name], shape, path) for name in names})
 
 
-def _record_of(scorer: Scorer, table: ScoreTable) -> CheckRecord:
-    plan, scores = scorer.plan, {}
-    for name in scorer.check.compared_metrics:
-        own = table["model", name]
-        dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
-        dense[np.searchsorted(plan.rows, table["row"]), table["draw"]] = own
-        planes = dense.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
-        scores[name] = Packed(shape=list(dense.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
-    checkpoint = plan.session.weights_digest(plan.session.tested)
-    return CheckRecord(fingerprint=_fingerprint(scorer), checkpoint=checkpoint, scores=scores)
+class _Recorder(LiveBaseline):
+    """While it is being recorded, the model is its own baseline."""
+
+    needs_every_row = True
+
+    def __init__(self, session: ContractSession, scorer: Scorer, path: Path) -> None:
+        super().__init__(scorer, session.predictor(scorer.check))
+        self._session, self._model, self._path = session, scorer, path
+
+    def evidence(self, declared: Evidence) -> Evidence:
+        return "observed" if declared == "proven" else declared  # a model cannot be proven better than itself
+
+    def record(self, table: ScoreTable, results: Sequence[Result]) -> Recording | None:
+        if not len(table):
+            return None
+        session, plan, names = self._session, self._model.plan, self._model.check.compared_metrics
+        whole = {each.metric: each.value for each in results if each.slice is None and each.metric in names}
+        record = CheckRecord(
+            fingerprint=_fingerprint(session, self._model),
+            checkpoint=session.weights_digest(session.tested),
+            values={name: value and float(f"{value:.4g}") for name, value in whole.items()},
+            scores={name: _packed(plan, table, name) for name in names},
+        )
+        key = _record_key(session, self._path, plan.check)
+        earlier = session.records_in(self._path).get(key)
+        was = {name: f" (it was {value})" for name, value in (earlier.values if earlier else {}).items()}
+        accepted = ", ".join(f"{name} {value}{was.get(name, '')}" for name, value in record.values.items())
+        return Recording(self._path, key, record, f"Recorded as the baseline: {accepted}.")
+
+
+def _record_key(session: ContractSession, record: Path, check: Check) -> str:
+    return f"{Path(os.path.relpath(session.contract.path, record.parent)).as_posix()}::{check.name}"
+
+
+def _packed(plan: Plan, table: ScoreTable, metric: str) -> Packed:
+    own = table.scores["model", metric]
+    dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
+    dense[np.searchsorted(plan.rows, table.row), table.draw] = own
+    planes = dense.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
+    return Packed(shape=list(dense.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
 
 
 def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
@@ -96,7 +109,7 @@ def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
     raise InvarianceError(f"{shown_path(path)} is damaged. Restore it.\nOr: {RECORD_AGAIN}")
 
 
-def _fingerprint(scorer: Scorer) -> dict[str, str]:
+def _fingerprint(session: ContractSession, scorer: Scorer) -> dict[str, str]:
     plan, spec = scorer.plan, scorer.check.spec
     # What a few rows became shows a change in the user's own transform too.
     few = plan.edit(plan.data.batch(plan.rows[:_FINGERPRINTED_ROWS], scorer.device), 0).after
@@ -109,9 +122,12 @@ def _fingerprint(scorer: Scorer) -> dict[str, str]:
     classes = scorer.kind.options.classes
     parts = {
         "rows": plan.rows.tolist(),
-        "transforms or draws": [varied, plan.session.seed, edited] if plan.chain else None,
+        "transforms or draws": [varied, plan.seed, edited] if plan.chain else None,
         "settings": [spec.tolerance, spec.relative, spec.focus, spec.bins, spec.costs, classes and list(classes)],
-        "output": [scorer.predictor.select, sorted(scorer.kind.traits & {"classes", "numbers", "text"})],
+        "output": [
+            head_of(session.tested, plan.check).select,
+            sorted(scorer.kind.traits & {"classes", "numbers", "text"}),
+        ],
     }
     return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}
 
@@ -121,7 +137,7 @@ def _short_hash(part: object) -> str:
 
 
 def _data_digest(plan: Plan, time_unit: str | None) -> str:
-    labels = plan.session.labels(plan.check)
+    labels = plan.labels
     names = [*plan.data.inputs, *([labels.name] if labels else [])]
     return _short_hash([_contents(plan.data, names, time_unit), labels and labels.label_map])
 

@@ -1,0 +1,222 @@
+"""Loads a contract's data and models on first use, and keeps them for its other checks."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.seeding import globals_restored, seed_globals
+from pytest_invariance._support.usercode import Function, guarded
+from pytest_invariance.contract.compatibility import kind_named
+from pytest_invariance.contract.contract import Contract
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.data.load import load_data
+from pytest_invariance.engine.measure.labels import LabelColumn
+from pytest_invariance.engine.options import Progress, RunOptions
+from pytest_invariance.errors import InvarianceError, about, located, shown_path
+from pytest_invariance.models.base import Model
+from pytest_invariance.models.class_order import positions
+from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
+from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
+from pytest_invariance.models.local import LocalPredictor
+from pytest_invariance.models.predictor import Profile
+from pytest_invariance.models.probe import answers_alike, probe, spot_check
+from pytest_invariance.models.readings import ReadingFinder
+from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
+from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.registry import Registry, first_to_accept
+from pytest_invariance.results.baseline import CheckRecord
+from pytest_invariance.schema.fields import File
+from pytest_invariance.schema.yaml import place_of
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Memo(Generic[K, V]):
+    """A cache that keeps errors too, so that a broken model is not loaded again for each check."""
+
+    def __init__(self) -> None:
+        self.values: dict[K, V] = {}
+        self._errors: dict[K, InvarianceError] = {}
+
+    def get(self, key: K, make: Callable[[], V]) -> V:
+        if key not in self.values and key not in self._errors:
+            try:
+                self.values[key] = make()
+            except InvarianceError as error:
+                self._errors[key] = error
+        if key in self._errors:
+            raise copy.copy(self._errors[key]) from self._errors[key].__cause__
+        return self.values[key]
+
+    def forget(self, unwanted: Callable[[K], bool]) -> None:
+        self.values = {key: value for key, value in self.values.items() if not unwanted(key)}
+        self._errors = {key: error for key, error in self._errors.items() if not unwanted(key)}
+
+
+class InMemory(NamedTuple):
+    """A module, estimator or function that takes the place of the contract's source."""
+
+    thing: Any
+    declared: ModelSpec
+    """The contract's `model`, on the device that `thing` is on."""
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.declared.model_copy(update=dict.fromkeys(SOURCE_KEYS))
+
+
+class PredictorRequest(NamedTuple):
+    spec: ModelSpec
+    head: ModelSpec
+    """`spec`, with a check's own `output`, `select` and `classes` laid over it."""
+    labels: LabelColumn | None
+    like: OutputKind | None
+    """An output kind whose order of classes this predictor must follow."""
+    role: Literal["model", "baseline", "control"]
+
+
+class _PredictorKey(NamedTuple):
+    model: str
+    head: str
+    label: str | None
+    like: OutputKind | None
+
+
+class ModelStore:
+    """Models are keyed by the `repr` of their spec, which may hold lists and so cannot be hashed."""
+
+    def __init__(self, contract: Contract, registry: Registry, options: RunOptions, in_memory: InMemory | None) -> None:
+        self._contract, self._registry, self._options, self._in_memory = contract, registry, options, in_memory
+        self._data = Memo[None, Dataset]()
+        self._models = Memo[str, Model]()
+        self._predictors = Memo[_PredictorKey, LocalPredictor]()
+        self._probed_rows: Array = np.arange(0)
+        self._digests = Memo[File, str]()
+        self.records = Memo[Path, dict[str, CheckRecord]]()
+
+    @property
+    def data(self) -> Dataset:
+        return self._data.get(None, self._load_data)
+
+    @property
+    def data_if_loaded(self) -> Dataset | None:
+        return self._data.values.get(None)
+
+    def _load_data(self) -> Dataset:
+        contract, registry = self._contract, self._registry
+        with (
+            located(place_of(contract.document, "data")),
+            guarded("reading the data", ours=contract.data.load is None),
+            _seeded(contract.seed, contract.data.load),
+        ):
+            reader = first_to_accept(registry.data_formats, contract.data)
+            return load_data(contract.data, contract.columns_named(), contract.path.parent, reader, registry.inputs)
+
+    def model(self, spec: ModelSpec, tested: ModelSpec) -> Model:
+        """`tested` is the model under test, with which any other must share no weights."""
+        return self._models.get(repr(spec), lambda: self._load_model(spec, tested))
+
+    def model_if_loaded(self, spec: ModelSpec) -> Model | None:
+        return self._models.values.get(repr(spec))
+
+    def _load_model(self, spec: ModelSpec, tested: ModelSpec) -> Model:
+        if self._in_memory and spec == self._in_memory.spec:
+            thing, declared = self._in_memory
+            with guarded("the model in memory"):
+                if declared.brings_more_than_weights:
+                    return adopt_in_place_of(self._load_model(declared, tested), thing)
+                return adopt(thing, spec)
+        data = self.data
+        if spec.checkpoint and tested.checkpoint and spec != tested:
+            refuse_shared_weights([tested.checkpoint.path, spec.checkpoint.path])
+        placed = spec.model_copy(update={"device": self._options.device}) if self._options.device else spec
+        with self._others_unchanged(spec), guarded(f"loading {spec.name}"), _seeded(self._contract.seed, spec.load):
+            return first_to_accept(self._registry.model_formats, placed).load(placed, data)
+
+    @contextmanager
+    def _others_unchanged(self, spec: ModelSpec) -> Iterator[None]:
+        """Code that loads every checkpoint into one shared module would have a model compared with itself."""
+        before = {each: spot_check(each, self._probed_rows) for each in self._predictors.values.values()}
+        yield
+        for predictor, outputs in before.items():
+            if not answers_alike(predictor, outputs, spot_check(predictor, self._probed_rows)):
+                self._models.values.clear()
+                self._predictors.values.clear()
+                raise InvarianceError(
+                    f"loading {spec.name} changed the outputs of {predictor.name}, so the two share their weights. "
+                    "Have `factory` or `load` build a new model on each call, not reuse a global or cached one."
+                )
+
+    def predictor(self, request: PredictorRequest, tested: ModelSpec, rows: Array) -> LocalPredictor:
+        """`rows` are those that the contract's checks cover, on some of which a new predictor is probed."""
+        spec, head, labels, like, _ = request
+        key = _PredictorKey(repr(spec), repr(head), labels.name if labels else None, like)
+        return self._predictors.get(key, lambda: self._build_predictor(request, self.model(spec, tested), rows))
+
+    def _build_predictor(self, request: PredictorRequest, model: Model, rows: Array) -> LocalPredictor:
+        name, listener = _name_of(request.spec, request.role), self._options.on_progress
+        with about(name):
+            kind = _kind_for(request.head, model, request.labels, self._registry)
+        build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(self.data), name)
+        profile = probe(build(Profile(self.data.chunk_rows, model.device, model.spec.samples is not None)), rows)
+        self._probed_rows = rows
+        if request.like:
+            with about(name):
+                kind.align(request.like)
+        return build(profile, (lambda count: listener(Progress(done=count))) if listener else None)
+
+    def weights_digest(self, spec: ModelSpec, tested: ModelSpec) -> str | None:
+        if checkpoint := spec.checkpoint:
+            return self._digests.get(checkpoint, lambda: checkpoint_digest(checkpoint.path))
+        return None if self._in_memory and spec == self._in_memory.spec else self.model(spec, tested).digest
+
+    def release(self, spec: ModelSpec) -> None:
+        self._models.forget(lambda key: key == repr(spec))
+        self._predictors.forget(lambda key: key.model == repr(spec))
+
+
+@contextmanager
+def _seeded(seed: int, function: Function | None) -> Iterator[None]:
+    """Data that a function samples, or weights that it initialises, must be the same on every run and worker."""
+    if function:
+        function.module()  # torch is seeded only once it is imported
+    with globals_restored():
+        seed_globals(seed % 2**63)
+        yield
+
+
+def _name_of(spec: ModelSpec, role: str) -> str:
+    if spec.checkpoint:
+        return f"the {role} {shown_path(spec.checkpoint.path)}"
+    function = spec.predict or spec.load
+    if not (function or spec.huggingface):
+        return f"the {role} in memory"
+    file = getattr(function.module(), "__file__", None) if function else None
+    name = spec.name + (f" ({shown_path(Path(file))})" if file else "")
+    return name if role == "model" else f"the {role} {name}"
+
+
+def _kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registry: Registry) -> OutputKind:
+    """What the contract declares about the output, over what the model states."""
+    stated = model.stated
+    if not (output := head.output or stated.output):
+        raise InvarianceError("it does not say what it returns. Add model.output, such as logits or values.")
+    scores = {"logits", "probabilities", "labels"}
+    holds = stated.output in (None, output) or {output, stated.output} <= scores
+    multilabel = stated.multilabel and holds if head.multilabel is None else head.multilabel
+    classes = head.classes or (stated.classes if holds else None)
+    if head.classes and holds and stated.classes and len(head.classes) == len(stated.classes):
+        positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
+    rule = stated.rule if holds and model.decides_by_own_rule and head.select is None else None
+    options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map), rule)
+    kind = kind_named(output, multilabel, registry)(options)
+    if labels:
+        kind.meet_labels(labels.mapped(labels.present()))
+    return kind
