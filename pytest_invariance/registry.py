@@ -8,7 +8,6 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pytest_invariance._support.lazy import collector_paused
 from pytest_invariance.data.formats.base import DataFormat
 from pytest_invariance.data.inputs.base import Input
 from pytest_invariance.expectations.base import Expectation
@@ -87,7 +86,6 @@ def first_to_accept(formats: Mapping[str, type[F]], spec: Any) -> F:
     return next(format_ for format_ in made if format_.accepts(spec))
 
 
-@collector_paused()
 def register_built_ins(registry: Registry) -> None:
     """Every class that has a `name` of its own in the built-in packages, so that a new one needs only its file."""
     for package_name in _BUILT_IN_PACKAGES:

@@ -20,18 +20,9 @@ _CONTEXT = 40
 
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Levenshtein's, by Myers' method: a column of the table is two integers, the bits of its rises and its falls."""
-    places: dict[str, int] = {}
-    for place, word in enumerate(first):
-        places[word] = places.get(word, 0) | 1 << place
-    everywhere = (1 << len(first)) - 1
-    rises, falls = everywhere, 0
-    for word in second:
-        equal = places.get(word, 0) | falls
-        level = (((equal & rises) + rises) ^ rises) | equal
-        rises_across, falls_across = (falls | ~(level | rises)) << 1 | 1, (rises & level) << 1
-        rises, falls = (falls_across | ~(level | rises_across)) & everywhere, rises_across & level & everywhere
-    return len(second) + rises.bit_count() - falls.bit_count()
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.distance(first, second)
 
 
 def _change(observed: str, expected: str) -> float:

@@ -57,10 +57,7 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: Sequence[Any]) -> None
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not is_contract(file_path.name):
         return None
-    from pytest_invariance._support.lazy import collector_paused
-
-    with collector_paused():
-        from pytest_invariance.plugin.collect import ContractFile
+    from pytest_invariance.plugin.collect import ContractFile
 
     return ContractFile.from_parent(parent, path=file_path)
 

@@ -35,13 +35,12 @@ def clear_destinations(config: pytest.Config) -> None:
         return
     from pytest_invariance.errors import InvarianceError
     from pytest_invariance.report.formats import check_destinations, writing
-    from pytest_invariance.results.writing import discard
 
     try:
         check_destinations(destinations)
         for name, path in destinations.items():
             with writing(name, path):
-                discard(path)
+                path.unlink(missing_ok=True)
     except InvarianceError as error:
         options = ", ".join(f"--invariance-{name}" for name in destinations)
         raise pytest.UsageError(f"{options}: {error}") from None

@@ -38,6 +38,7 @@ class ContractScheduling(LoadScheduling):  # type: ignore[misc]
                 self.check_schedule(node)
 
     def _send_tests(self, node: Any, num: int) -> None:
+        """xdist has no public hook for the size of a send. `test_xdist_still_sends_through_the_method` guards this."""
         if self.pending:
             first = self._bundles[self.pending[0]]
             candidates = self.pending if first else self.pending[:num]

@@ -155,7 +155,7 @@ class Marker:
 def test_no_code_runs_without_consent(repo, monkeypatch, zipped):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     torch.save({"state_dict": state(), "extra": Marker()}, "net.pt", _use_new_zipfile_serialization=zipped)
-    assert_error(slope_of(repo), "net.pt", "open", "trust_pickle")
+    assert_error(slope_of(repo), "net.pt", "open" if zipped else "more than tensors", "trust_pickle")
     assert not (repo.path / "ran").exists()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.formats import check_destinations
-from pytest_invariance.results.writing import discard, write_atomically
+from pytest_invariance.results.writing import write_atomically
 
 CHECKS = """
     first: {why: "a <b> \\e[31m \\uFFFE", nuisance: {add: {column: x, by: 1}}, max: {max_change: 2}, slices: [group]}
@@ -133,16 +133,12 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypat
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
-def test_links_and_pipes_are_written_through(tmp_path):
+def test_links_and_pipes_are_refused_and_left_alone(tmp_path):
     link, real, pipe = (tmp_path / name for name in ("link", "real", "pipe"))
-    real.write_text("stale")
+    real.write_text("a log")
     link.symlink_to(real)
-    discard(link)
-    assert not real.exists()
-    write_atomically(link, b"new")
-    assert link.is_symlink() and real.read_bytes() == b"new"
     os.mkfifo(pipe)
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        discard(pipe)
-        write_atomically(pipe, b"streamed")
-        assert reader.read() == b"streamed"
+    for path in (link, pipe):
+        with pytest.raises(InvarianceError, match="Name a regular file"):
+            check_destinations({"json": path})
+    assert link.read_text() == "a log" and link.is_symlink() and pipe.is_fifo()

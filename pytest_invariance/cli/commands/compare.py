@@ -17,7 +17,7 @@ from pytest_invariance.report.compare.text import comparison_text
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.formats import as_json, check_destinations, writing
 from pytest_invariance.results.comparison import ArmComparison
-from pytest_invariance.results.writing import discard, write_atomically
+from pytest_invariance.results.writing import write_atomically
 
 _RENDERERS: dict[str, Callable[[ArmComparison], str]] = {"json": as_json, "html": comparison_html}
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
         if path.resolve() in read:
             raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
         with writing(name, path):
-            discard(path)  # an error must not leave an earlier verdict in its place
+            path.unlink(missing_ok=True)  # an error must not leave an earlier verdict in its place
     settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
     announce = partial(_announce, sys.stderr)
     # What the user's code prints is no part of the report, and may hold rows.

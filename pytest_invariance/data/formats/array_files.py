@@ -62,8 +62,8 @@ class TorchFile(FileFormat):
         with readable_as("torch tensors"), warnings.catch_warnings(action="ignore"):
             try:
                 content = torch.load(path, map_location="cpu", weights_only=True)
-            except pickle.UnpicklingError as error:
-                if "GLOBAL" not in str(error):
+            except pickle.UnpicklingError:
+                if not torch.serialization.get_unsafe_globals_in_checkpoint(path):
                     raise
                 raise InvarianceError(f"it {_PICKLED}") from None
         if not isinstance(content, Mapping):

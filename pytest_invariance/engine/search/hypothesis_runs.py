@@ -5,10 +5,10 @@ from __future__ import annotations
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import hypothesis
@@ -55,17 +55,17 @@ class _Found(Exception):
 def isolated(folder: Path | None) -> Iterator[None]:
     """Hypothesis keeps its caches in `folder`, and draws no literals from whichever modules happen to be loaded.
 
-    It has no setting for either, so both are patched, in a way that does nothing to a release without these names.
+    The second has no public setting, so two private names are replaced. A release of Hypothesis without them still
+    runs, and `test_hypothesis_still_has_the_names_that_we_replace` fails.
     """
     no_literals = SimpleNamespace(set_for_type=lambda choice_type: ())
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        patch.object(configuration, "__hypothesis_home_directory", folder or Path(scratch), create=True),
-        patch.object(providers, "_get_local_constants", lambda: no_literals, create=True),
-        patch.object(providers, "CONSTANTS_CACHE", {}, create=True),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore", errors.HypothesisWarning)
+    home: Any = configuration.storage_directory(intent_to_write=False)
+    with ExitStack() as stack:
+        stack.callback(configuration.set_hypothesis_home_dir, getattr(home, "path", home))  # a Path in older releases
+        configuration.set_hypothesis_home_dir(folder or stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(patch.object(providers, "_get_local_constants", lambda: no_literals, create=True))
+        stack.enter_context(patch.object(providers, "CONSTANTS_CACHE", {}, create=True))
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=errors.HypothesisWarning))
         yield
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import pickle
-import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pytest_invariance._support.lazy import torch, torch_is_safe, torch_version
 from pytest_invariance._support.usercode import format_user_error
-from pytest_invariance._support.wording import shortened
+from pytest_invariance._support.wording import listed, shortened
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.formats.archives import FETCH_AGAIN, require_trust
 from pytest_invariance.models.spec import ModelSpec
@@ -72,13 +71,17 @@ def read_torch(path: Path, spec: ModelSpec) -> Any:
             # A file object, since torch picks another reader by the ending of a path.
             with path.open("rb") as file:
                 return torch.load(file, map_location="cpu", weights_only=not spec.trust_pickle)
-        except pickle.UnpicklingError as error:
-            if "trust" in str(error):
-                held = re.search(r"GLOBAL (\S+)", str(error))
-                require_trust(
-                    spec, f"it holds {shortened(held[1]) if held else 'more than tensors'}", SAVE_WEIGHTS_ONLY
-                )
+        except pickle.UnpicklingError:
+            if not spec.trust_pickle:
+                require_trust(spec, f"it holds {_unsafe_contents(path)}", SAVE_WEIGHTS_ONLY)
             raise
+
+
+def _unsafe_contents(path: Path) -> str:
+    with suppress(ValueError, pickle.UnpicklingError), path.open("rb") as file:  # torch lists them only in a zip file
+        if names := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file)):
+            return listed(names, shortened, 3)
+    return "more than tensors, or is damaged"
 
 
 def read_safetensors(path: Path) -> dict[str, torch.Tensor]:

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from pytest_invariance._support.wording import shared_start, shortened
+from pytest_invariance._support.wording import shortened
 from pytest_invariance.report.figures import printable
 
-# A word keeps its spaces, or every space would match every other. Each Chinese or Japanese character is a word.
+# Each Chinese or Japanese character is a word.
 _LETTERS = r'(?:[^\s.,;:!?"()\u3000-\u9fff]|(?<=\d)[.,:](?=\d))+'
-_WORD = re.compile(rf"(?:{_LETTERS}|\S)\s*|\s+")
 _WORD_OR_SPACE = re.compile(rf"{_LETTERS}|.", re.DOTALL)
 _LONGEST_TEXT = 6_100
 _LONGEST_PIECE = 360
 _MOST_PIECES = 80
-_MOST_EQUAL_PAIRS = 150_000
 
 
 class Piece(NamedTuple):
@@ -33,10 +28,15 @@ def piece(text: str, changed: bool = False) -> Piece:
 
 
 def word_diff(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
-    a, b = (_WORD.findall(shortened(text, _LONGEST_TEXT)) for text in (old, new))
-    runs = list(_runs(a, b))
-    before = [Piece(was, changed) for changed, was, _ in runs]
-    after = [Piece(now, changed) for changed, _, now in runs]
+    from rapidfuzz.distance import Levenshtein
+
+    a, b = (_WORD_OR_SPACE.findall(shortened(text, _LONGEST_TEXT)) for text in (old, new))
+    before, after = [], []
+    for tag, i, j, k, m in Levenshtein.opcodes(a, b).as_list():
+        between_changes = a[i:j] == [" "] and (i or k) and (j, m) != (len(a), len(b))
+        changed = tag != "equal" or bool(between_changes)
+        before.append(Piece("".join(a[i:j]), changed))
+        after.append(Piece("".join(b[k:m]), changed))
     return _pieces(before), _pieces(after)
 
 
@@ -44,17 +44,3 @@ def _pieces(parts: list[Piece]) -> list[Piece]:
     alike = groupby((part for part in parts if part.text), key=lambda part: part.changed)
     pieces = [piece("".join(part.text for part in run), changed) for changed, run in alike]
     return [*pieces[:_MOST_PIECES], Piece(" ...")] if pieces[_MOST_PIECES:] else pieces
-
-
-def _runs(a: list[str], b: list[str]) -> Iterator[tuple[bool, str, str]]:
-    """Matching takes time by the pairs of equal words, so past a limit it passes over the commonest."""
-    counts = Counter(b)
-    matcher = SequenceMatcher(None, a, b, autojunk=sum(counts[word] for word in a) > _MOST_EQUAL_PAIRS)
-    for _, i, j, k, m in matcher.get_opcodes():
-        old, new = (_WORD_OR_SPACE.findall("".join(words)) for words in (a[i:j], b[k:m]))
-        start = shared_start(old, new)
-        end = shared_start(old[start:][::-1], new[start:][::-1])
-        head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
-        yield False, head, head
-        yield True, "".join(old[start : len(old) - end]), "".join(new[start : len(new) - end])
-        yield False, tail, tail

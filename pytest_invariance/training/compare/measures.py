@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_invariance._support.lazy import np, special
+from pytest_invariance._support.lazy import np
 from pytest_invariance.contract.contract import Check
 from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.results.comparison import ArmDifference, ArmFigure, Direction, Measure, Question, Spread
@@ -40,14 +40,13 @@ def contrast_of(arm: Spread, control: Spread, partners: Sequence[int] | None, be
     difference = arm.mean - control.mean
     if arm.deviation is None or control.deviation is None:
         return ArmDifference(difference=difference)
-    samples = [np.subtract(arm.values, np.take(control.values, partners))] if partners else [arm.values, control.values]
-    variances = [float(np.var(sample, ddof=1)) / len(sample) for sample in samples]
-    half, total = 0.0, sum(variances)
-    if total:
-        freedom = 1 / sum(
-            (part / total) ** 2 / (len(sample) - 1) for part, sample in zip(variances, samples, strict=True)
-        )
-        half = float(special.stdtrit(freedom, (1 + _LEVEL) / 2)) * math.sqrt(total)
+    from scipy import stats
+
+    values = np.array(arm.values), np.take(control.values, partners or range(len(control.values)))
+    with warnings.catch_warnings(action="ignore"):  # of lost precision, where the seeds agree
+        test = stats.ttest_rel(*values) if partners else stats.ttest_ind(*values, equal_var=False)
+        low, high = test.confidence_interval(_LEVEL)
+    half = float(np.nan_to_num((high - low) / 2))
     direction: Direction = "unclear"
     if abs(difference) - half > _NEGLIGIBLE * max(abs(arm.mean), abs(control.mean)):
         direction = "better" if (difference < 0) == (better == "lower") else "worse"
