@@ -3,7 +3,28 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_invariance.api import Outcome, run_contract
+    from pytest_invariance.data.dataset import Batch
+    from pytest_invariance.errors import InvarianceError
+    from pytest_invariance.expectations.base import Expectation
+    from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
+    from pytest_invariance.outputs.base import OutputKind
+    from pytest_invariance.positions.text import Splice
+    from pytest_invariance.registry import Registry
+    from pytest_invariance.results.report import Report
+    from pytest_invariance.results.shown import ShownOutput
+    from pytest_invariance.results.verdict import Verdict
+    from pytest_invariance.schema.fields import Number
+    from pytest_invariance.schema.parameters import Param
+    from pytest_invariance.stats.sample import Sample
+    from pytest_invariance.strategies import transform_strategy
+    from pytest_invariance.training.lineage import lineage_of
+    from pytest_invariance.transforms.base import ColumnTransform, Transform
+    from pytest_invariance.transforms.draws import Draws
+    from pytest_invariance.transforms.text.base import TextTransform
 
 _HOMES = {
     "Batch": "data.dataset",
@@ -15,12 +36,14 @@ _HOMES = {
     "Metric": "metrics.base",
     "Number": "schema.fields",
     "Observations": "metrics.base",
-    "OutputKind": "outputs.base",
     "Outcome": "api",
+    "OutputKind": "outputs.base",
     "Param": "schema.parameters",
     "Rate": "metrics.base",
     "Registry": "registry",
     "Report": "results.report",
+    "Sample": "stats.sample",
+    "ShownOutput": "results.shown",
     "Splice": "positions.text",
     "TextTransform": "transforms.text.base",
     "Transform": "transforms.base",
@@ -29,9 +52,41 @@ _HOMES = {
     "run_contract": "api",
     "transform_strategy": "strategies",
 }
+__all__ = [
+    "Batch",
+    "ColumnTransform",
+    "Draws",
+    "Expectation",
+    "InvarianceError",
+    "Mean",
+    "Metric",
+    "Number",
+    "Observations",
+    "Outcome",
+    "OutputKind",
+    "Param",
+    "Rate",
+    "Registry",
+    "Report",
+    "Sample",
+    "ShownOutput",
+    "Splice",
+    "TextTransform",
+    "Transform",
+    "Verdict",
+    "lineage_of",
+    "run_contract",
+    "transform_strategy",
+]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -29,12 +29,20 @@ from pytest_invariance.results.verdict import Verdict
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    """True only if every check passed. Printing it gives the failures and the closing table."""
+    """What `run_contract` found. It is true only if every check passed, and prints as the failures and a summary.
+
+    Example:
+        >>> outcome = run_contract("price.contract.yaml")
+        >>> outcome.value("accurate", "mae")
+        0.0
+        >>> outcome.save("report.html")
+    """
 
     report: Report
 
     @property
     def verdicts(self) -> Mapping[str, Verdict]:
+        """By the name of the check."""
         return {name_of_check(verdict.id): verdict for verdict in self.report.checks}
 
     @property
@@ -45,6 +53,7 @@ class Outcome:
         return self.passed
 
     def value(self, check: str, metric: str, slice: str | None = None) -> float | None:
+        """A metric's value on the whole set, or on a slice such as `"site=north"`. None where it is undefined."""
         if check not in self.verdicts:
             raise InvarianceError(unknown("check", check, self.verdicts))
         if error := self.verdicts[check].error:
@@ -78,10 +87,27 @@ def run_contract(
     full: bool = False,
     extensions: Collection[type] = (),
 ) -> Outcome:
-    """Runs a contract on `model`, a torch module, estimator or function in memory, or else on the contract's own.
+    """Runs a contract from Python. The model's modes and the global random generators are left as they were.
 
-    With a `model`, controls and lineage are left out: they are about the contract and its checkpoint. `extensions`
-    are the classes that a conftest would register. The model and the global random generators are left as they were.
+    Args:
+        contract: The path of a `*.contract.yaml` file.
+        model: A torch module, an estimator or a function, to test in place of the contract's own. Controls and
+            lineage are then left out, since they are about the contract and its checkpoint.
+        checks: The names of the items to run. By default, all of them.
+        seed: A random seed, in place of the contract's.
+        full: Whether to read every row, and never stop early.
+        extensions: The classes that a conftest would register.
+
+    Returns:
+        The outcome. A check that fails, or cannot be measured, is a verdict in it and not an exception.
+
+    Raises:
+        InvarianceError: If the contract is invalid, a name in `checks` is unknown, or `model` is not a model.
+
+    Example:
+        >>> outcome = run_contract("price.contract.yaml", lambda rows: 2 * rows.area)
+        >>> outcome.passed
+        True
     """
     registry = built_in_registry()
     for extension in extensions:

@@ -18,7 +18,14 @@ class SourceLine(NamedTuple):
 
 
 class InvarianceError(Exception):
-    """Something could not be measured. The message names the file, the place, the cause and the way out."""
+    """Something could not be measured. The message names the file, the place, the cause and the next step.
+
+    Raise it from your own transform or metric to have the message shown without a traceback.
+
+    Example:
+        >>> str(InvarianceError("the column is empty. Fill it."))
+        'the column is empty. Fill it.'
+    """
 
     def __init__(self, message: str, place: SourceLine | None = None) -> None:
         super().__init__(message, place)

@@ -22,6 +22,13 @@ _BUILT_IN_PACKAGES = ("data", "transforms", "outputs", "expectations", "metrics"
 
 
 class Registry:
+    """The names that a contract can use. The `pytest_invariance_register` hook gets one to add to.
+
+    Example:
+        >>> def pytest_invariance_register(registry):
+        ...     registry.add(NegativeRate)
+    """
+
     def __init__(self) -> None:
         self.transforms: dict[str, list[type[Transform]]] = {}
         """A name such as `noise` has one class for each type of input."""

@@ -30,11 +30,22 @@ _built_ins = cache(built_in_registry)
 def transform_strategy(
     transform: Any, value: Any, *, registry: Registry | None = None, **data: Any
 ) -> st.SearchStrategy[Any]:
-    """The inputs that `transform` can make of `value`. They shrink toward no change, and none equals `value`.
+    """A Hypothesis strategy for the inputs that a transform can make of one value.
 
-    `transform` is what a contract writes under `nuisance`, such as `{"typo": {"min": 1, "max": 3}}`. `value` is a
-    text, a table's row as a dict, an image or an array. `data` holds keys of a contract's `data`, such as
-    `type="audio"` or `channels="last"`. `registry` is for transforms that are not built in.
+    Args:
+        transform: What a contract writes under `nuisance`, such as `{"typo": {"min": 1, "max": 3}}`.
+        value: One input: a text, a table's row as a dict, a PIL image, or an array with no batch axis.
+        registry: For transforms that are not built in.
+        **data: Keys of a contract's `data`, such as `type="audio"` or `channels="last"`.
+
+    Returns:
+        A strategy of inputs in the form of `value`. They shrink toward no change, and none equals `value`.
+
+    Example:
+        >>> from hypothesis import given
+        >>> @given(transform_strategy({"typo": 1}, "The food was good"))
+        ... def test_typos_keep_it_short(text):
+        ...     assert len(text) < 20
     """
     registry = registry or _built_ins()
     if not isinstance(value, Mapping):

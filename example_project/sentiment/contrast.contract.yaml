@@ -23,5 +23,5 @@ checks:
   follows-the-answer:
     where: {form: question}
     min: {accuracy: 1}
-    known_failure: It reads the question and passes over the answer.
+    known_failure: It reads the question and ignores the answer.
     marks: [hub]

@@ -87,14 +87,14 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
     """Runs when the contract is read, and again once a model has stated its own output."""
     with located(check.place):
         if kind:
-            _refuse(_misfit(f"expect: {check.expectation.name}", check.expectation.needs, kind), check.place)
+            _refuse(_incompatibility(f"expect: {check.expectation.name}", check.expectation.needs, kind), check.place)
         check.expectation.check(check.chain, kind)
     if kind is None:
         return
     if check.spec.relative and "numbers" not in kind.traits:
         raise ContractError(f"`relative` is for `values` and `intervals`, not {kind.name}. Remove it.", check.place)
     for _, metric, _, place in check.limits:
-        _refuse(_misfit(metric.name, metric.needs, kind), place)
+        _refuse(_incompatibility(metric.name, metric.needs, kind), place)
     if "share" in kind.traits and all(
         each.rule == "max" and each.metric.unit == "change" and each.value == 1 for each in check.limits
     ):
@@ -119,7 +119,7 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
             raise ContractError(f"{name}: a change in {kind.name} is from 0 to 1. Did you mean {value:g}%?", place)
 
 
-def _misfit(subject: str, needs: frozenset[str], kind: type[OutputKind]) -> str | None:
+def _incompatibility(subject: str, needs: frozenset[str], kind: type[OutputKind]) -> str | None:
     problem = unmet(subject, needs, kind.traits, OF_THE_OUTPUT)
     multilabel = " with multilabel" if kind.multilabel else ""
     return problem and f"{problem}\nThis model has `output: {kind.name}`{multilabel}."

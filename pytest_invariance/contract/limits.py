@@ -57,7 +57,7 @@ def _value(rule: Rule, metric: type[MetricInfo], value: Any) -> float:
     if metric.unit == "ratio" and number >= implausible and not isinstance(number, Percent):
         raise ValueError(f"{value} means {100 * number:g}%. Did you mean {value}%? If not, write {100 * number:g}%.")
     if number > metric.span[1]:
-        raise ValueError(f"it is never above {metric.span[1]:g}, so {value} is no limit. Write a smaller one.")
+        raise ValueError(f"it is never above {metric.span[1]:g}, so {value} limits nothing. Write a smaller one.")
     if number < 0 and (rule not in ("max", "min") or metric.span[0] >= 0):
         raise ValueError(f"should be 0 or more, not {value}.")
     return number
@@ -69,7 +69,7 @@ def _can_break(limit: Limit) -> bool:
 
 
 def _refuse_upside_down(limits: list[Limit]) -> None:
-    """Under a transform a ceiling can be the claim, as in "without the signal it must fail". Alone it is a slip."""
+    """Under a transform a ceiling can be the claim, as in "without the signal it must fail". Alone it is a mistake."""
     with_min = {limit.metric for limit in limits if limit.rule == "min"}
     for rule, metric, _, place in limits:
         if rule == "max" and metric.better == "higher" and metric.unit == "share" and metric not in with_min:

@@ -70,7 +70,7 @@ def read_extended(
         return own, content
     parent = validated(_Extends, {"extends": document["extends"]}, "", place).extends.path
     if parent in (file, *children) or len(children) >= MOST_EXTENDS:
-        raise ContractError(f"`extends` goes round in a circle, or through more than {MOST_EXTENDS} files.", place)
+        raise ContractError(f"`extends` forms a cycle, or goes through more than {MOST_EXTENDS} files.", place)
     base, base_content = read_extended(parent, (file, *children), place)
     merged = _laid_over(base, own, [])
     for key, merge in [("model", model_with), ("data", _data_with), ("checks", lambda a, b: _laid_over(a, b, []))]:

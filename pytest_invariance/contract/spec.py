@@ -27,7 +27,7 @@ class PinnedCase(Schema):
     row: Annotated[Whole, Field(ge=0)] = Field(description="The row's number, from 0.")
     parameters: dict[Name, Plain] = Field({}, description="The value of each parameter that varies.")
     key: Annotated[Name, Field(pattern="^k[0-9a-f]{1,16}$")] = Field(
-        "k0", description="Decides the transform's other draws, such as its noise."
+        "k0", description="Seeds the transform's other randomness, such as its noise."
     )
     digest: Name | None = Field(None, description="A hash of the row's input. A row that has changed is an error.")
 
@@ -64,7 +64,7 @@ class CheckSpec(Schema):
     max_regression: Any = Field(None, description="Metrics, and how much worse than the baseline each may be.")
     max_degradation: Any = Field(None, description="Metrics, and how much worse the transform may make each.")
     tolerance: Annotated[NumberOrPercent, Field(ge=0)] | None = Field(
-        None, description="The largest change that is no violation. Default: the model's rounding."
+        None, description="A larger change is a violation. Default: the model's rounding."
     )
     relative: Flag = Field(False, description="Changes in `values` are shares of the expected output's size.")
     focus: Name | None = Field(None, alias="class", description="The class that precision, recall and the like judge.")
@@ -104,7 +104,7 @@ class ContractSpec(Schema):
     evidence: Evidence = Field(
         "observed", description="How sure a verdict must be: `observed`, `significant` or `proven`."
     )
-    seed: Whole = Field(0, description="Decides every draw.")
+    seed: Whole = Field(0, description="Random seed.")
     baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")
     controls: Any = Field(None, description="Models that the checks ought to catch, by name.")
     lineage: Any = Field(None, description="How the checkpoint was trained: a mapping, or a file's path.")

@@ -41,7 +41,9 @@ def _name_and_body(value: Any, what: str, place: SourceLine | None) -> tuple[str
         )
     name, body = next(iter(value.items())) if isinstance(value, dict) and value else (value, None)
     if not isinstance(name, str):
-        raise ContractError(f"{shortened(written(value))} is no {what}. Write `name` or {{name: parameters}}.", place)
+        raise ContractError(
+            f"expected the {what} as `name` or {{name: parameters}}, got {shortened(written(value))}.", place
+        )
     return name, body, place_of(name) or place
 
 

@@ -80,7 +80,18 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Batch:
-    """The raw inputs of some rows. Its columns are never written to: a transform returns a new batch."""
+    """The raw inputs of `n` rows. Its columns are never written to: a transform returns a new batch.
+
+    Attributes:
+        data: The whole data set.
+        rows: Shape `(n,)`: the rows' numbers in it.
+        columns: Each input by name, with `n` along the first axis. `batch["name"]` gives one.
+        device: Where the model runs, for a transform that works in torch.
+
+    Example:
+        >>> def apply(self, batch, draws):
+        ...     return batch.with_columns({"price": 2 * batch["price"]})
+    """
 
     data: Dataset
     rows: Array

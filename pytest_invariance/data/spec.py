@@ -50,7 +50,7 @@ def _encoding(name: str) -> str:
     try:
         "text".encode(name)
     except (LookupError, ValueError):
-        raise ValueError(f"{quoted(name)} is no encoding. Common ones are utf-8, cp1252 and latin-1.") from None
+        raise ValueError(f"{quoted(name)} is not an encoding. Common ones are utf-8, cp1252 and latin-1.") from None
     return name
 
 
@@ -85,9 +85,9 @@ class CsvOptions(Schema):
     encoding: Annotated[Name, AfterValidator(_encoding)] | None = Field(
         None, description="Such as `cp1252`. Default: UTF-8, or UTF-16 where the file starts with its mark."
     )
-    skip_rows: Annotated[Whole, Field(ge=0)] | None = Field(None, description="Lines to pass over at the top.")
+    skip_rows: Annotated[Whole, Field(ge=0)] | None = Field(None, description="Lines to skip at the top.")
     skip_footer: Annotated[Whole, Field(ge=0)] | None = Field(
-        None, description="Lines to pass over at the end, such as a total."
+        None, description="Lines to skip at the end, such as a total."
     )
     sheet: Name | None = Field(None, description="The sheet of a workbook that has several.")
     names: Names | None = Field(None, description="The columns of a file that has no header.")
@@ -181,7 +181,7 @@ class DataSpec(Schema):
 
     @property
     def single_type(self) -> str | None:
-        """The type of the input, where there is just one and it is no table."""
+        """The type of the input, where there is just one and it is not a table."""
         return self.type or ("text" if self.template is not None and not self.inputs else None)
 
     def input_types(self, column: str | None = None) -> set[str]:

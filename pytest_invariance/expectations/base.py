@@ -9,8 +9,21 @@ from pytest_invariance.transforms.chain import Chain, Edit
 
 
 class Expectation(Step):
+    """What an output should do under a transform. Define `name` and `expected`.
+
+    `expected(kind, clean, edit)` gets the outputs on the clean rows, whose first axis is the batch, and returns those
+    to expect on the transformed rows, in the same shape.
+
+    Example:
+        >>> class Negates(Expectation):
+        ...     name = "negates"
+        ...
+        ...     def expected(self, kind, clean, edit):
+        ...         return -clean
+    """
+
     needs: ClassVar[frozenset[str]] = frozenset()
-    """Traits of the output: keys of `needs.OF_THE_OUTPUT`."""
+    """Traits of the output: keys of `capabilities.OF_THE_OUTPUT`."""
     gives: ClassVar[str] = "target"
     """Either an expected output, "target", or only a "direction"."""
     holds_for_fewer_steps: ClassVar[bool] = False

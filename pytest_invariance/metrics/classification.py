@@ -72,7 +72,7 @@ class FromCounts(PerClass):
         whole = self.decided_weight * decided + (1 - self.decided_weight) * labelled
         if self.focus is not None:
             if not whole[self.focus]:
-                return 0.0 if labelled[self.focus] else math.nan  # never deciding a class that is there is no success
+                return 0.0 if labelled[self.focus] else math.nan  # never deciding a class that is there scores 0
             return float(right[self.focus] / whole[self.focus])
         present = (decided + labelled > 0) | self.kind.multilabel
         return float((right / np.maximum(whole, 1e-9))[present].mean())

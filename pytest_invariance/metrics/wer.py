@@ -10,7 +10,7 @@ from pytest_invariance.stats.sample import Sample
 
 
 def _words(text: str) -> list[str]:
-    """A dash parts words, and other punctuation is dropped."""
+    """A dash separates words, and other punctuation is dropped."""
     kinds = ((char, unicodedata.category(char)) for char in unicodedata.normalize("NFC", text.casefold()))
     return "".join(" " if kind == "Pd" else char for char, kind in kinds if kind == "Pd" or kind[0] != "P").split()
 

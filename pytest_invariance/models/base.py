@@ -115,7 +115,7 @@ class Model(ABC):
         if count := np.count_nonzero(wrong.reshape(len(wrong), -1).any(axis=1)):
             test_decisions = "To test what predict decides, write `output: labels`."
             raise InvarianceError(
-                f"its own predict decides otherwise than its scores do, on {count:,} of a batch of "
+                f"its own predict disagrees with its scores, on {count:,} of a batch of "
                 f"{plural(len(wrong), 'row')}, so decisions taken from the scores would not be those in "
                 f"service. {TEST_MULTILABEL_DECISIONS if wrong.ndim > 1 else test_decisions} If the service applies a "
                 "cut-off to the scores, give it in model.threshold; if it takes the likeliest class, name a "
@@ -191,7 +191,7 @@ class Model(ABC):
         return np.zeros(len(before), bool)
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
-        raise InvarianceError(f"{self.spec.name} is no torch module, so its weights cannot be varied.")
+        raise InvarianceError(f"{self.spec.name} is not a torch module, so its weights cannot be varied.")
 
     def with_module(self, other: Any) -> Model | None:
         """A copy that runs `other` with this model's tokenizer or processor. None if it has none that would fit."""
@@ -206,7 +206,7 @@ def as_logits(probabilities: Array, *, independent: bool) -> Array:
 
 
 def _images_as_tensors(batch: Batch, inputs: Any) -> Any:
-    """`to_tensor` is no plain function of the batch: only the data knows its range and where its channels are."""
+    """`to_tensor` is not a plain function of the batch: only the data knows its range and where its channels are."""
     images = {name: source for name, source in batch.data.inputs.items() if isinstance(source, ImageInput)}
     if not images:
         raise InvarianceError("`preprocess: to_tensor` is for images. Remove it, or declare `type: image`.")

@@ -61,7 +61,9 @@ class ModelSpec(Schema):
     device: Name = Field("auto", description="`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on.")
     batch_size: Count | None = Field(None, description="Default: by the input's type, halved if memory runs out.")
     grad: Flag = Field(False, description="True for a model that differentiates in `forward`.")
-    rounding: NonNegative | None = Field(None, description="The largest change that is no change. Default: measured.")
+    rounding: NonNegative | None = Field(
+        None, description="Numerical tolerance: smaller differences count as zero. Default: measured."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -90,13 +90,30 @@ class Followed(NamedTuple):
 
 
 class OutputKind(ABC):
-    """Outputs are held as one array with a row a row, in a form that only their kind need understand."""
+    """A value of `model.output`. Define `name`, `traits`, `read`, `change` and `show`.
+
+    Outputs are held as one array whose first axis is the batch. Only their kind interprets the rest.
+
+    Example:
+        >>> class Degrees(OutputKind):
+        ...     name = "degrees"
+        ...     traits = frozenset()
+        ...
+        ...     def read(self, raw, count):
+        ...         return np.array(raw, float).reshape(count)
+        ...
+        ...     def change(self, observed, expected):
+        ...         return np.abs((observed - expected + 180) % 360 - 180)
+        ...
+        ...     def show(self, output, other=None, focus=None):
+        ...         return ShownOutput(text=f"{output:.1f} degrees")
+    """
 
     name: ClassVar[str]
     multilabel: ClassVar[bool] = False
     """Which of two kinds of one name this is."""
     traits: ClassVar[frozenset[str]]
-    """What metrics and expectations may ask of it: the keys of `needs.OF_THE_OUTPUT`, and "share"."""
+    """What metrics and expectations may ask of it: the keys of `capabilities.OF_THE_OUTPUT`, and "share"."""
     space: ClassVar[str | None] = None
     """For `expect: follows`: what its positions refer to. One of "frame", "text" and "steps"."""
     takes_threshold: ClassVar[bool] = False

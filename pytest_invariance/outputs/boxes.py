@@ -132,7 +132,7 @@ class Boxes(InFrame):
 
 
 def _others(row: Mapping[str, Any]) -> dict[str, None]:
-    """Keys that are passed over. Beside a missing one, they may be its misspelling."""
+    """Keys that are ignored. Beside a missing one, they may be its misspelling."""
     return dict.fromkeys(key for key in row if key not in _KEYS)
 
 

@@ -35,7 +35,7 @@ def class_indices(values: Column, classes: Sequence[str], what: str, way_out: st
     cases = Counter(map(class_key, classes))
     any_case = {class_key(name): index for name, index in position.items() if cases[class_key(name)] == 1}
     by_name = [position.get(name, any_case.get(class_key(name))) for name in names]
-    # True is no index where a class is called true.
+    # True is not an index where a class is called true.
     by_index = [None if name.isalpha() and name.casefold() in any_case else index_of.get(name) for name in names]
     readings = [reading for reading in (by_name, by_index) if None not in reading]
     if len(readings) == 2 and by_name != by_index and not named:

@@ -61,7 +61,7 @@ class Labels(OneClass):
 
     def _as_declared(self, answers: list[str], declared: Sequence[str], *, numbers: bool) -> list[str]:
         """Names or indices is settled once: of the classes 1 to 5, a batch of fours could be either."""
-        way_out = "Mend model.classes, or return the names as text."
+        way_out = "Fix model.classes, or return the names as text."
         if self._by_name is None:
             reordered = numbers and set(declared) == set(map(str, range(len(declared))))
             class_indices(objects(answers), declared, "output", way_out, named=not reordered)

@@ -85,7 +85,7 @@ class Masks(InFrame):
         if self.classes and max(len(row), 2) != len(self.classes):
             raise InvarianceError(
                 f"it returned {plural(len(row), 'score')} a pixel, but there are {len(self.classes)} classes. "
-                "Mend model.classes."
+                "Fix model.classes."
             )
         return row
 

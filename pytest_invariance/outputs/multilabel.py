@@ -35,7 +35,7 @@ class IndependentScores(Scores):
         if scores.shape[1] != len(self.classes):
             raise InvarianceError(
                 f"it returned {plural(scores.shape[1], 'score')} a row, and `multilabel` needs one for each class: "
-                f"{listed(self.classes, quoted)}. Mend model.classes."
+                f"{listed(self.classes, quoted)}. Fix model.classes."
             )
         finite = np.isfinite(scores)
         probabilities = np.where(finite, self.probabilities(np.where(finite, scores, 0)), np.nan)
@@ -88,7 +88,7 @@ class IndependentScores(Scores):
         if any(row.count(bit) > 1 for row in rows for bit in _BITS.keys() & row):
             raise InvarianceError(
                 f"the labels look like rows of 0 and 1, but not all are {len(self.classes)} such values, one a class. "
-                "Mend the labels or model.classes."
+                "Fix the labels or model.classes."
             )
         way_out = "A label is a list of names from model.classes, or a row of 0 and 1. Part names with , ; or |."
         columns = class_indices(objects(entry for row in rows for entry in row), self.classes, "label", way_out)

@@ -32,7 +32,7 @@ def selected(raw: Any, select: str | int | None) -> Any:
         return raw[select]
     several = isinstance(raw, tuple | list)
     found = f"{plural(len(raw), 'output')}, numbered from 0" if several else f"one {type(raw).__name__}"
-    raise InvarianceError(f"select: {select} names no output: the model returns {found}. Mend or remove `select`.")
+    raise InvarianceError(f"select: {select} names no output: the model returns {found}. Fix or remove `select`.")
 
 
 def rows_of(raw: Any, count: int) -> Array:

@@ -54,7 +54,7 @@ class Scores(OneClass):
         if classes != len(self.classes):
             raise InvarianceError(
                 f"it returned {plural(scores.shape[1], 'score')} a row, but there are {len(self.classes)} classes: "
-                f"{listed(self.classes, quoted)}. Mend model.classes."
+                f"{listed(self.classes, quoted)}. Fix model.classes."
             )
         if self.options.threshold is not None and classes > 2:
             raise InvarianceError(f"`threshold` needs two classes, and there are {classes}. Remove it.")

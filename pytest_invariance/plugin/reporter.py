@@ -77,7 +77,7 @@ class CollectedIds:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        """Only the selected ones, in case no worker lives to send its collected."""
+        """Only the selected ones, in case no worker lives to send its whole list."""
         self._note(filter(is_contract, ids))
 
     @pytest.hookimpl(optionalhook=True)

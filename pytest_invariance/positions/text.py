@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 
 class Splice(NamedTuple):
-    """`text[start:end]` becomes `new`. An insertion has `start == end`."""
+    """`text[start:end]` becomes `new`. An insertion has `start == end`.
+
+    Example:
+        >>> Splice(0, 3, "Those").growth
+        2
+    """
 
     start: int
     end: int

@@ -99,7 +99,7 @@ def _pattern(verdict: Verdict) -> Iterator[Line]:
     if shift := verdict.shift:
         for word, count, rows in [
             ("broken", shift.broken, shift.broken_rows),
-            ("mended", shift.mended, shift.mended_rows),
+            ("fixed", shift.mended, shift.mended_rows),
         ]:
             some = f": {listed(rows[:8])}{', ...' if count > 8 else ''}" if rows else ""
             yield Line(f"  newly {word} against the baseline  {plural(count, 'row')}{some}")

@@ -26,6 +26,16 @@ def number(value: float | None, percent: bool = False, digits: int = 3) -> str:
     return f"{text}%" if percent else text
 
 
+def format_difference(value: float, percent: bool = False, digits: int = 3) -> str:
+    """A difference of two percentages is in points: 2% against 1% is 1 point more, and also 100% more."""
+    text = number(value, percent, digits)
+    return f"{text[:-1]} point{'' if text.lstrip('-') == '1%' else 's'}" if percent else text
+
+
+def interval(level: int, lower: str, upper: str) -> str:
+    return f"{level}% CI [{lower}, {upper}]"
+
+
 def limit_of(result: Result) -> float | None:
     limit: float | None = getattr(result, result.rule) if result.rule else None
     return limit
@@ -35,24 +45,25 @@ def difference_of(result: Result) -> Difference | None:
     return {"max_regression": result.regression, "max_degradation": result.degradation}.get(result.rule or "")
 
 
-def _apart_from_limit(value: float | None, result: Result) -> str:
-    """With as many digits as it takes not to look equal to a limit that it is not."""
+def _digits(value: float | None, result: Result) -> int:
+    """As many as it takes for a value not to look equal to a limit that it differs from."""
     limit = limit_of(result)
     for digits in range(3, 10):
         text = number(value, result.percent, digits)
         if not result.room or abs(result.room) < 1e-12 or text != number(limit, result.percent, digits):
             break
-    return text
+    return digits
 
 
 def value_text(result: Result) -> str:
-    return _apart_from_limit(result.value, result)
+    return number(result.value, result.percent, _digits(result.value, result))
 
 
 def limit_text(result: Result) -> str:
-    limit = number(limit_of(result), result.percent, 6)
-    words = {"min": "at least {}", "max_regression": "may worsen by {}", "max_degradation": "may worsen by {}"}
-    return words.get(result.rule or "", "limit {}").format(limit)
+    limit = limit_of(result)
+    if limit is not None and result.rule in ("max_regression", "max_degradation"):
+        return f"may worsen by {format_difference(limit, result.percent, 6)}"
+    return f"{'at least' if result.rule == 'min' else 'limit'} {number(limit, result.percent, 6)}"
 
 
 def room_text(result: Result) -> str:
@@ -60,14 +71,14 @@ def room_text(result: Result) -> str:
         return ""
     if abs(result.room) < 1e-12:
         return "at the limit"
-    return f"{number(abs(result.room), result.percent)} {'to spare' if result.room > 0 else 'past'}"
+    return f"{format_difference(abs(result.room), result.percent)} {'to spare' if result.room > 0 else 'past'}"
 
 
 def evidence_text(result: Result) -> str:
     """What the value rests on: its rows, and its bound on the side of the limit."""
     rows = plural(result.rows, "row")
-    if difference := difference_of(result):
-        return f"{_difference_text(result, difference)}, {rows}"
+    if change := difference_of(result):
+        return f"{_difference_text(result, change)}, {rows}"
     parts = [rows if result.count is None else f"{round(result.count, 2):,.10g} of {rows}"]
     if not result.complete:
         parts.append("stopped early")
@@ -79,22 +90,22 @@ def evidence_text(result: Result) -> str:
 
 
 def _bounds_text(result: Result) -> str:
-    """How bad it could be and, once the limit is broken, how bad it surely is."""
-    least, most = f"at least {number(result.lower, result.percent)}", f"at most {number(result.upper, result.percent)}"
+    """The bound on the side of the limit or, once that is broken, both. Two 95% bounds make a 90% interval."""
+    lower, upper = number(result.lower, result.percent), number(result.upper, result.percent)
     if (result.room or 0) < -1e-12:
-        return f"{least} and {most} at 95%"
-    return f"{least if result.rule == 'min' else most} at 95%"
+        return interval(90, lower, upper)
+    return f"at least {lower} at 95%" if result.rule == "min" else f"at most {upper} at 95%"
 
 
-def _difference_text(result: Result, difference: Difference) -> str:
-    name = "baseline" if difference is result.regression else "untransformed"
-    sign, way = (1, "worse") if difference.worse_by >= 0 else (-1, "better")
-    text = f"{_apart_from_limit(abs(difference.worse_by), result)} {way} than {name}"
-    text += f" {number(getattr(result, name), result.percent)}"
-    if difference.lower is None or difference.upper is None:
+def _difference_text(result: Result, change: Difference) -> str:
+    name = "baseline" if change is result.regression else "untransformed"
+    sign, way = (1, "worse") if change.worse_by >= 0 else (-1, "better")
+    size = format_difference(abs(change.worse_by), result.percent, _digits(abs(change.worse_by), result))
+    text = f"{size} {way} than {name} {number(getattr(result, name), result.percent)}"
+    if change.lower is None or change.upper is None:
         return text
-    low, high = (number(end, result.percent, 2) for end in sorted([sign * difference.lower, sign * difference.upper]))
-    return f"{text} (by {low} to {high} at 95%)"
+    ends = sorted([sign * change.lower, sign * change.upper])
+    return f"{text}, {interval(90, *(number(end, result.percent, 2).removesuffix('%') for end in ends))}"
 
 
 def tightest(verdict: Verdict) -> Result | None:

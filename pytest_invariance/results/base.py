@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class StoredModel(BaseModel):
-    """Unknown fields are passed over, so that a report from a later release still opens."""
+    """Unknown fields are ignored, so that a report from a later release still opens."""
 
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 

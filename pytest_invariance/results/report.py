@@ -31,6 +31,14 @@ _LIBRARIES = [
 
 
 class Report(StoredModel):
+    """A whole run: the JSON report, and the argument of the `pytest_invariance_report` hook.
+
+    Example:
+        >>> report = run_contract("price.contract.yaml").report
+        >>> [check.status for check in report.checks]
+        ['pass']
+    """
+
     format: int = FORMAT
     created: str | None = None
     versions: dict[str, str] = {}

@@ -26,6 +26,13 @@ class Box(StoredModel):
 
 
 class ShownOutput(StoredModel):
+    """One row's output as reports show it: what `OutputKind.show` returns.
+
+    Example:
+        >>> ShownOutput(text="cat 0.93").text
+        'cat 0.93'
+    """
+
     text: str
     boxes: list[Box] | None = None
     points: list[tuple[float, float]] | None = None

@@ -150,6 +150,14 @@ class Provenance(StoredModel):
 
 
 class Verdict(StoredModel):
+    """The result of one item of a contract: a check, a control or the lineage.
+
+    Example:
+        >>> verdict = run_contract("price.contract.yaml").verdicts["accurate"]
+        >>> [(result.metric, result.slice, result.value) for result in verdict.results]
+        [('mae', None, 0.0)]
+    """
+
     id: str
     status: Status
     place: str | None = None

@@ -1,4 +1,4 @@
-"""What a metric, an expectation or a transform can require, and how a contract that lacks it is mended."""
+"""What a metric, an expectation or a transform can require, and how a contract that lacks it is fixed."""
 
 from __future__ import annotations
 

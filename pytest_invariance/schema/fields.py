@@ -151,7 +151,9 @@ def _name(value: Any) -> str:
 
 def _words(value: Any) -> str:
     if isinstance(value, bool | float):
-        raise ValueError(f"YAML reads {written(value)} as no text, and may have respelled it. Put it in quotes.")
+        raise ValueError(
+            f"YAML reads {written(value)} as something other than text, and may have respelled it. Put it in quotes."
+        )
     return _name(value)
 
 
@@ -203,6 +205,7 @@ _ONE_VALUE = str | float | bool
 
 Flag = StrictBool
 Number = Annotated[float, PlainValidator(as_number, json_schema_input_type=float)]
+"""A finite number, for a transform's field: `by: Number`, or `by: Param[Number]` if it may be drawn."""
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 NumberOrPercent = Annotated[float, PlainValidator(as_number_or_percent, json_schema_input_type=float | str)]

@@ -53,7 +53,7 @@ def digest_of(path: Path) -> str:
 
 
 def existing(file: File) -> Path:
-    """The path of a file or folder that is really there, and is no stand-in for its contents."""
+    """The path of a file or folder that is really there, and is not a placeholder for its contents."""
     path = file.path
     if not path.exists():
         raise InvarianceError(f"{shown_path(path)} {why_absent(path)}", file.place)

@@ -27,7 +27,12 @@ def _array(values: tuple[Any, ...]) -> Array:
 
 
 class Param(ABC, Generic[T]):
-    """Declare a field as `Param[Number]`, and the contract may fix it or have it drawn for each row."""
+    """A transform's parameter, which a contract may fix or have drawn for each row. `draws["name"]` holds its values.
+
+    Example:
+        >>> class Shift(ColumnTransform):
+        ...     by: Param[Number]  # `by: 2`, `by: {min: 0, max: 2}` or `by: {one_of: [1, 2]}`
+    """
 
     @abstractmethod
     def at(self, quantiles: Array) -> Array:
@@ -143,5 +148,5 @@ def _read_form(form: dict[str, Any], validate: Any, whole: bool) -> Param[Any]:
     if not all(isinstance(end, int | float) and not isinstance(end, bool) for end in (low, high)):
         raise ValueError(f"a range needs two numbers, not {shortened(written(form))}. Use one_of for other values.")
     if low > high:
-        raise ValueError(f"min {low} is above max {high}. Exchange them.")
+        raise ValueError(f"min {low} is above max {high}. Swap them.")
     return Range(low, high, whole)

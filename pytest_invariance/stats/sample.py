@@ -53,6 +53,10 @@ class Sample:
         scores: Shape `(n,)` or `(n, k)`. For a ragged metric, `(n,)` of objects.
         rows: Shape `(n,)`, ascending. A row appears once for each draw if the metric pools draws.
         population: The groups, weights and slices of the data's rows.
+
+    Example:
+        >>> def reduce(self, sample):
+        ...     return sample.mean(sample.scores**2) ** 0.5
     """
 
     scores: Array

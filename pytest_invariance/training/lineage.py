@@ -12,10 +12,23 @@ _DECOUPLED = {"AdamW", "Adafactor", "Muon"}
 
 
 def lineage_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-    """The `optimizer` and `regularizers` of a lineage, in types that YAML and JSON can write.
+    """Reads the part of a lineage that a model and its optimizer show.
 
-    Add `tuning_trials`, and whatever else only the script knows. Nothing is guessed: the decay of an optimizer from
-    outside torch gets no `rule` unless the optimizer states it, and the lineage's item then asks for one.
+    Nothing is guessed: the weight decay of an optimizer from outside torch gets no `rule` unless the optimizer
+    states it, and the lineage's item then asks for one.
+
+    Args:
+        model: The module that is being trained.
+        optimizer: Its optimizer, which may be wrapped by Lightning or Accelerate.
+
+    Returns:
+        The keys `optimizer` and `regularizers`, in types that YAML and JSON can write. Add `tuning_trials`, and
+        whatever else only the training script knows.
+
+    Example:
+        >>> net = torch.nn.Linear(2, 1)
+        >>> lineage_of(net, torch.optim.AdamW(net.parameters(), lr=0.001))["optimizer"]
+        {'name': 'AdamW', 'lr': 0.001}
     """
     optimizer = getattr(optimizer, "optimizer", optimizer)  # Lightning and Accelerate wrap it
     groups = {id(weights): group for group in optimizer.param_groups for weights in group["params"]}

@@ -20,7 +20,7 @@ class Clip(Schema):
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError(f"min {self.min} is above max {self.max}. Exchange them.")
+            raise ValueError(f"min {self.min} is above max {self.max}. Swap them.")
         return self
 
     def __call__(self, result: Array, original: Array) -> Array:

@@ -19,7 +19,18 @@ from pytest_invariance.transforms.draws import Draws
 
 
 class Transform(Step):
-    """A pure edit of a batch. All of its randomness comes from the `Draws` that it is handed."""
+    """A pure edit of a batch, for a transform of several columns. Define `name` and `apply`.
+
+    Its pydantic fields are its parameters in a contract. `apply(batch, draws)` returns a new batch of the same rows,
+    and takes all of its randomness from `draws`.
+
+    Example:
+        >>> class SwapSides(Transform):
+        ...     name = "swap_sides"
+        ...
+        ...     def apply(self, batch, draws):
+        ...         return batch.with_columns({"left": batch["right"], "right": batch["left"]})
+    """
 
     input_types: ClassVar[frozenset[str] | None] = None
     """The types of input that it acts on. None is any."""
@@ -51,7 +62,7 @@ class Transform(Step):
         """Refuses data that it cannot act on, before the model is run."""
 
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
-        """Whether a range with whole ends draws whole numbers, although the parameter's type allows others."""
+        """Whether integer bounds sample integers, although the parameter's type allows others."""
         return False
 
     def bound(self, data: Dataset) -> Self:
@@ -82,7 +93,16 @@ class Transform(Step):
 
 
 class ColumnTransform(Transform):
-    """A transform of one input."""
+    """A transform of one input. Define `name` and `edit`, which maps a column of `n` rows to a new one.
+
+    Example:
+        >>> class Mirror(ColumnTransform):
+        ...     name = "mirror"
+        ...     about: Param[Number]
+        ...
+        ...     def edit(self, values, draws, batch):
+        ...         return 2 * draws["about"] - values
+    """
 
     column: Name | None = Field(None, description="The input to act on, where there are several.")
 

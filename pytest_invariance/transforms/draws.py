@@ -14,7 +14,18 @@ from pytest_invariance.data.columns import python_value
 
 @dataclass(frozen=True)
 class Draws:
-    """All that one transform drew for some rows: each row's parameters, and the source of its other randomness."""
+    """A transform's randomness for a batch of `n` rows. It depends on each row's number, never on its batch.
+
+    Attributes:
+        rows: Shape `(n,)`: the rows' numbers in the data.
+        keys: A hash of the seed, the check and the draw: one, or one for each row.
+        parameters: The value that each row drew for each `Param` field, of shape `(n,)`. `draws["name"]` gives one.
+
+    Example:
+        >>> draws = Draws(rows=np.array([3, 8]), keys=np.array([1], np.uint64))
+        >>> draws.uniform("angle").shape
+        (2,)
+    """
 
     rows: Array
     keys: Array

@@ -22,7 +22,7 @@ LABELLED = "path: data.csv, label: y"
         ("nuisance: {add: {column: x, by: true}}, max: {flip_rate: 0}", "should be a number"),
         ("nuisance: {add: 1, multiply: 2}, max: {flip_rate: 0}", "as a list"),
         ("nuisance: [], max: {flip_rate: 0}", "from 1 to 100 transforms"),
-        ("nuisance: , min: {accuracy: 0.5}", "is no transform"),
+        ("nuisance: , min: {accuracy: 0.5}", "expected the transform"),
         (f"{ADD}, max: {{flip_rate: 5}}", "Did you mean 5%?"),
         (f"{ADD}, max: {{flip_rate: 1}}", "Did you mean 1%?"),
         (f"{ADD}, max: {{flip_rate: 100%}}", "could not fail"),
@@ -186,7 +186,7 @@ def test_naming_another_source_replaces_the_source(repo):
 def test_a_circle_of_extends_is_refused(repo):
     repo.write("m.contract.yaml", "extends: other.yaml")
     repo.write("other.yaml", "extends: m.contract.yaml")
-    assert "circle" in repo.refusal()
+    assert "cycle" in repo.refusal()
 
 
 def test_anchors_and_merges_work(repo):

@@ -40,6 +40,7 @@ def test_a_regression_has_paired_bounds_and_names_its_rows(repo):
     assert [*accuracy.regression.model_dump().values()] == approx([0.035, 0.007946, 0.061361], abs=1e-6)
     assert (verdict.shift.broken_rows, verdict.shift.mended_rows) == (list(range(8)), [8])
     assert "baseline   yes 0.900" in printed(verdict)
+    assert "may worsen by 1 point   3.5 points worse than baseline 99.5%, 90% CI [0.79, 6.1]" in printed(verdict)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "recall", "f1", "nll", "brier", "class_bias"])

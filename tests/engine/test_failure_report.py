@@ -20,7 +20,7 @@ def test_the_whole_report_of_a_text_failure(repo):
         "m.contract.yaml:4   A handle is no mood.",
         'nuisance: append " @user"   (changed 100 of 100 rows)',
         "",
-        "  FAIL   flip_rate   2%   limit 1%   2 of 100 rows, at least 0.357% and at most 6.16% at 95%",
+        "  FAIL   flip_rate   2%   limit 1%   2 of 100 rows, 90% CI [0.357%, 6.16%]",
         "",
         "  calm -> angry  2      right before, wrong after  2",
         "",
@@ -92,6 +92,6 @@ def test_the_closing_table_shows_the_room_that_is_left(repo):
     checks = [verdict.model_copy(update={"id": f"m.contract.yaml::{name}"}) for name, verdict in repo.run().items()]
     assert as_text(summary_lines(Report(checks=checks))).splitlines() == [
         "m.contract.yaml",
-        "  pass   it[1]   flip_rate   1%   limit 5%   4% to spare",
-        "  FAIL   it[9]   flip_rate   9%   limit 5%   4% past",
+        "  pass   it[1]   flip_rate   1%   limit 5%   4 points to spare",
+        "  FAIL   it[9]   flip_rate   9%   limit 5%   4 points past",
     ]

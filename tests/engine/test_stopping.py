@@ -46,7 +46,7 @@ def test_a_sound_model_stops_early_with_no_bound(repo):
     fragile(repo, np.zeros(20_000))
     rate = result(repo.verdict(f"{PUSH}, max: {{flip_rate: 1%}}", SCORES), "flip_rate")
     assert (rate.status, rate.complete, rate.upper, rate.rows) == ("pass", False, None, 1792)
-    assert repo.rows_sent() == 3 * 32 + 2 * 1792
+    assert repo.rows_sent() == 3 * 32 + 2 * 1792  # the probe's three passes, then each row clean and transformed
     assert result(repo.run(full=True)["it"], "flip_rate").rows == 20_000
 
 
@@ -101,3 +101,9 @@ def test_any_edit_of_the_models_code_reshuffles_the_rows(repo):
         with session.open():
             orders.append(session.shuffled_rows.tolist())
     assert orders[0] == orders[1] != orders[2]
+
+
+def test_faults_at_the_end_of_a_sorted_file_are_found(repo):
+    fragile(repo, np.arange(20_000) >= 19_000)
+    rate = result(repo.verdict(f"{PUSH}, max: {{flip_rate: 1%}}", SCORES), "flip_rate")
+    assert (rate.status, rate.value) == ("fail", 0.05)

@@ -83,7 +83,7 @@ def test_cast_copes_with_float32_constants_and_torchscript(repo, wrap):
         ([1.0, 2.0], "torch.nn.Identity()", "weight_noise: 1", "changed no weight"),
         ([1.0, 2.0], "torch.nn.Identity()", "cast: float16", "changed no weight"),
         ([1.0, 2.0], "layer.half()", "cast: float16", "changed no weight"),
-        ([1.0, 2.0], "lambda rows: rows.a", "weight_noise: 1", "no torch module"),
+        ([1.0, 2.0], "lambda rows: rows.a", "weight_noise: 1", "not a torch module"),
     ],
 )
 def test_a_variation_that_changes_nothing_is_an_error(repo, weights, wrap, transform, words):

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
             path.unlink(missing_ok=True)  # an error must not leave an earlier verdict in its place
     settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
     announce = partial(_announce, sys.stderr)
-    # What the user's code prints is no part of the report, and may hold rows.
+    # What the user's code prints is not part of the report, and may hold rows.
     chatter = io.StringIO() if settings.redact else sys.stderr
     with redirect_stdout(chatter), redirect_stderr(chatter):
         comparison = compare(contract, arms, project.registry, settings, announce)

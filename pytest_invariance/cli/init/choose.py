@@ -37,7 +37,7 @@ class DraftChooser:
         for reading in self._readings(path, model, data):
             guessed = {key: value for key, value in reading.items() if key not in data}
             draft = Draft(self.file, self.project, model, {"path": path} | reading | data)
-            draft.load()  # no other reading would mend a model that does not load
+            draft.load()  # no other reading would fix a model that does not load
             try:
                 drafted = Drafted(draft.text(guessed), draft.left_out)
             except InvarianceError as error:

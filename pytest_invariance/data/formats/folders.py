@@ -47,7 +47,7 @@ class ClassFolders(DataFormat):
 
 
 def _files(root: Path, folder: Path, type_name: str) -> Iterator[str]:
-    """Paths from the root. Notes that lie beside the data, or beside the class folders, are no rows."""
+    """Paths from the root. Notes that lie beside the data, or beside the class folders, are not rows."""
     entries = [entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.name.lower() not in _CLUTTER]
     notes_are_rows = type_name == "text" and (folder != root or not any(entry.is_dir() for entry in entries))
     for entry in entries:

@@ -57,7 +57,7 @@ def _refuse_mixture(name: str, values: Sequence[Any]) -> None:
 
 
 def columns_of_arrays(arrays: Mapping[Any, Any], usage: Usage) -> dict[str, Column]:
-    """Whatever else was saved beside the rows, such as class names or a training split, is passed over."""
+    """Whatever else was saved beside the rows, such as class names or a training split, is ignored."""
     columns = {str(name): column_of(values) for name, values in arrays.items()}
     lengths = {name: len(column) for name, column in columns.items() if column.ndim}
     for name in columns.keys() - lengths.keys():

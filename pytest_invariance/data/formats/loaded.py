@@ -95,7 +95,7 @@ def _rows(data: Any) -> list[Any]:
 def _columns_of_hugging_face(data: Any, spec: DataSpec) -> dict[str, Column]:
     """Images and audio stay encoded. A ClassLabel gives its names, since its order need not be the model's."""
     if data.format["type"] == "custom":
-        raise InvarianceError("its `with_transform` would be passed over. Move that to model.preprocess, or use `map`.")
+        raise InvarianceError("its `with_transform` would be ignored. Move that to model.preprocess, or use `map`.")
     columns = columns_of_arrow(data.with_format("arrow")[:])
     for name, feature in data.features.items():
         if is_instance(feature, "datasets", "ClassLabel"):

@@ -80,7 +80,7 @@ def as_array(value: Any) -> Array:
             array = array.astype(float) if array.dtype == object else array
         if array.dtype.kind in "biufc":
             return array
-    raise InvarianceError(f"{cell(value)} is not an array of numbers, such as [1, 2.5]. Mend it, or check data.type.")
+    raise InvarianceError(f"{cell(value)} is not an array of numbers, such as [1, 2.5]. Fix it, or check data.type.")
 
 
 def _numbers(column: Array) -> Column:

@@ -73,7 +73,9 @@ def _is_decoded(value: Any) -> bool:
 def _source(value: Any, folder: Path) -> Path | bytes:
     source = file_in(value, folder)
     if not isinstance(source, Path | bytes):
-        raise InvarianceError(f"{cell(source)} is no audio file. Fill the cell, or leave such rows out with `where`.")
+        raise InvarianceError(
+            f"{cell(source)} is not an audio file. Fill the cell, or leave such rows out with `where`."
+        )
     return source
 
 

@@ -132,7 +132,7 @@ def distinct(column: Column) -> list[Any]:
 
 
 def refuse_misspelling(column: Column, values: Sequence[Any]) -> None:
-    """A value that no row has, but that is a slip away from one, would test something else in silence."""
+    """A value that no row has, but that is a typo away from one, would test something else in silence."""
     absent = [value for value in values if isinstance(value, str) and not matching(column, [value]).any()]
     others = [value for value in distinct(column) if isinstance(value, str) and value not in values] if absent else []
     for value in absent:
@@ -141,7 +141,7 @@ def refuse_misspelling(column: Column, values: Sequence[Any]) -> None:
 
 
 def _is_slip(written: str, real: str) -> bool:
-    """Another case or spacing, or one letter dropped, added or out of turn. `site_c` is no slip for `site_b`."""
+    """Another case or spacing, or one letter dropped, added or out of turn. `site_c` is not a typo for `site_b`."""
     short, long = sorted((re.sub(r"[\s_.-]", "", text.casefold()) for text in (written, real)), key=len)
     at = shared_start(short, long)
     if len(short) < _SHORTEST_SLIP or not long[at : at + 1].isalpha():

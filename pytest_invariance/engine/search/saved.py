@@ -65,7 +65,7 @@ def pinned_cases(plan: Plan, space: Space, spec: SearchSpec) -> list[Case]:
         except InvarianceError as error:
             raise InvarianceError(
                 f"the case pinned for row {saved.row} cannot be tried: {error.message}\n"
-                "Mend it, or remove it from search.pinned.",
+                "Fix it, or remove it from search.pinned.",
                 place,
             ) from None
     return cases

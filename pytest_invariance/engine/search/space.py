@@ -132,7 +132,7 @@ KEYS = 2**32
 class Case(NamedTuple):
     row: int
     key: int
-    """Decides all that the steps draw besides their parameters."""
+    """The seed for all that the steps draw besides their parameters."""
     settings: tuple[float, ...] = ()
     """One for each axis."""
     dropped: frozenset[int] = frozenset()

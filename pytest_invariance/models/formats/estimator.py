@@ -168,7 +168,7 @@ def _decision_rule(estimator: Any, classes: list[str]) -> DecisionRule:
 
 def _chances_of_yes(targets: list[Array]) -> Array:
     if any(target.shape[1] != 2 for target in targets):
-        raise InvarianceError("it predicts several targets, and not each has two classes. Test one through `predict`.")
+        raise InvarianceError("it predicts several targets, and not all have two classes. Test one through `predict`.")
     return np.stack([target[:, 1] for target in targets], axis=1)
 
 

@@ -19,7 +19,7 @@ _TREES = ("sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.p
 
 
 def _unbundled(saved: Any, key: str | None) -> Any:
-    """A dict's one estimator. A second, such as a scaler, may be a step of the model, so it is never passed over."""
+    """A dict's one estimator. A second, such as a scaler, may be a step of the model, so it is never ignored."""
     if not isinstance(saved, Mapping):
         return saved
     parts = {

@@ -132,7 +132,8 @@ def _refuse_batch_statistics(module: torch.nn.Module) -> None:
     if live := [name for name, layer in module.named_modules() if isinstance(layer, batch_norm) and layer.training]:
         raise InvarianceError(
             f"`samples` leaves its mode alone, and its batch norm {listed(live)} is in training mode, so a row's "
-            "output depends on its batch mates. In your own code call `.eval()`, then `.train()` on only the dropout."
+            "output depends on the rest of its batch. In your own code call `.eval()`, then `.train()` on only the "
+            "dropout."
         )
 
 

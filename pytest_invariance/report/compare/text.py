@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pytest_invariance._support.wording import listed, plural
-from pytest_invariance.report.figures import number, printable
+from pytest_invariance.report.figures import format_difference, interval, number, printable
 from pytest_invariance.report.lines import aligned
 from pytest_invariance.results.comparison import Arm, ArmComparison, ArmFigure, ArmVerdict, Measure, Question, Spread
 
@@ -48,15 +48,16 @@ def spread_text(spread: Spread | None, percent: bool = False) -> str:
 
 
 def contrast_text(cell: ArmFigure, percent: bool) -> str:
-    def signed(value: float) -> str:
-        return ("+" if value > 0 else "") + number(value, percent)
+    def signed(value: float, show: Callable[[float, bool], str]) -> str:
+        return ("+" if value > 0 else "") + show(value, percent).removesuffix("%")
 
     contrast = cell.contrast
     if contrast is None:
         return ""
+    text = signed(contrast.difference, format_difference)
     if contrast.lower is None or contrast.upper is None:
-        return signed(contrast.difference)
-    return f"{signed(contrast.difference)} ({signed(contrast.lower)} to {signed(contrast.upper)})"
+        return text
+    return f"{text}, {interval(95, signed(contrast.lower, number), signed(contrast.upper, number))}"
 
 
 def standing_text(cell: ArmFigure) -> str:
@@ -72,7 +73,7 @@ def seeds_text(arm: Arm) -> str:
 def comparison_text(comparison: ArmComparison) -> str:
     control = comparison.arms[0].name
     sections = [
-        [f"{comparison.contract}: mean ± standard deviation over seeds, and difference from {control} (95% interval)"],
+        [f"{comparison.contract}: mean ± standard deviation over seeds, and difference from {control}"],
         *([title, *(line for each in own for line in _measure(each))] for title, own in by_question(comparison)),
         list(_losses(comparison)),
         *(list(_verdict(arm)) for arm in comparison.arms),

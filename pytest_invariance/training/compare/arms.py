@@ -98,7 +98,7 @@ def _overrides_in(file: Path) -> tuple[dict[Any, Any], File]:
 def _matches(pattern: File) -> list[Path]:
     if pattern.path.exists():
         return [pattern.path]
-    # From the folder, so that a bracket in the folder's own name is no part of the pattern.
+    # From the folder, so that a bracket in the folder's own name is not part of the pattern.
     folder = pattern.place.file.parent if pattern.place else Path.cwd()
     found = glob.glob(os.path.relpath(pattern.path, folder), root_dir=folder, recursive=True)
     paths = sorted(Path(os.path.abspath(folder / name)) for name in found if not name.endswith(ENDINGS))

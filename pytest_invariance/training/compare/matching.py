@@ -44,7 +44,7 @@ def _varying(arm: ArmSpec) -> set[str]:
 
 
 def changes_of(arm: ArmSpec, control: ArmSpec) -> dict[str, str]:
-    """A fact that varies from seed to seed, such as a date or the best epoch, is no setting of the arm."""
+    """A fact that varies from seed to seed, such as a date or the best epoch, is not a setting of the arm."""
     changes = differences(control.model, arm.model)
     if _lineages(arm) and _lineages(control):
         varying = _varying(arm) | _varying(control)
@@ -90,7 +90,7 @@ def notices_on(arms: Sequence[ArmSpec]) -> Iterator[str]:
 
 def _within(arm: ArmSpec) -> Iterator[str]:
     if arm.copies:
-        yield f"{arm.name}: a copy is no further seed, so these are left out: {listed(map(shown_path, arm.copies))}."
+        yield f"{arm.name}: a copy is not another seed, so these are left out: {listed(map(shown_path, arm.copies))}."
     if len(set(arm.seeds)) < len(arm.seeds):
         yield f"{arm.name}: several checkpoints have the same seed, so its intervals may be too narrow."
     if mixed := sorted(key for key in _varying(arm) if key.partition(".")[0] in _ALWAYS_SETTINGS):

@@ -32,7 +32,7 @@ def compare(
     options: RunOptions,
     announce: Callable[[Path], None] = lambda checkpoint: None,
 ) -> ArmComparison:
-    """The first arm is the control. Any error ends it: the seeds that survive are no fair sample of an arm."""
+    """The first arm is the control. Any error ends it: the seeds that survive are a biased sample of an arm."""
     session = ContractSession.start(contract, registry, replace(options, full=True))
     verdicts: dict[str, list[Verdicts]] = {arm.name: [] for arm in arms}
     with session.open():
@@ -81,7 +81,7 @@ def _require_figures(verdict: Verdict) -> None:
         if result.slice is None and result.value is None:
             raise InvarianceError(f"{result.metric} is undefined, as {result.note}. Compare on another metric.")
         if abs(result.value or 0) > LARGEST:
-            raise InvarianceError(f"{result.metric} is {result.value:.3g}. Training diverged: mend that run.")
+            raise InvarianceError(f"{result.metric} is {result.value:.3g}. Training diverged: fix that run.")
 
 
 def _judged(arms: Sequence[ArmSpec], position: int, verdicts: Sequence[Verdicts], measures: Sequence[Measure]) -> Arm:

@@ -143,7 +143,7 @@ def _colour(fill: Any, channels: int, layout: PixelLayout) -> Array:
     if not layout.holds(colour.min(), colour.max()) or (layout.is_whole and np.any(colour % 1)):
         kind = "whole numbers" if layout.is_whole else "numbers"
         raise InvarianceError(
-            f"fill {shown} is no pixel of these images, which hold {kind} from {layout.low:g} to {layout.high:g}. "
-            "Give such a value, `black` or `white`."
+            f"fill {shown} is not a pixel value of these images, which hold {kind} from {layout.low:g} to "
+            f"{layout.high:g}. Give such a value, `black` or `white`."
         )
     return np.broadcast_to(colour, channels)

@@ -113,7 +113,7 @@ class Rotate(Warp):
 
 
 class Translate(Warp):
-    """Shifts the image. A range with whole ends draws whole pixels, which are not interpolated."""
+    """Shifts the image. Integer bounds sample whole pixels, which are not interpolated."""
 
     name = "translate"
     main = "x"

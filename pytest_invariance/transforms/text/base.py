@@ -29,6 +29,16 @@ def pick(options: Sequence[T], draws: Draws, index: int, purpose: object) -> T:
 
 
 class TextTransform(ColumnTransform):
+    """A transform of a text, as a list of replacements, so that spans can follow it. Define `name` and `splices`.
+
+    Example:
+        >>> class Exclaim(TextTransform):
+        ...     name = "exclaim"
+        ...
+        ...     def splices(self, text, draws, index):
+        ...         yield Splice(len(text), len(text), "!")
+    """
+
     input_types: ClassVar[frozenset[str] | None] = frozenset({"text", "table", "category"})
     moves = "text"
 

@@ -38,7 +38,10 @@ def _ragged(layout: FileLayout, record: CsvRecord, *, first: bool) -> str:
     if record.extent > width:
         count, advice = record.extent, "Put a field that holds the delimiter, or a decimal comma, in quotes."
     else:
-        count, advice = len(record.fields), "Give an empty cell its delimiter too, or remove the line if it is no row."
+        count, advice = (
+            len(record.fields),
+            "Give an empty cell its delimiter too, or remove the line if it is not a row.",
+        )
     if first:
         advice += " If the table starts lower, set data.csv.skip_rows; if it is split wrongly, data.csv.delimiter."
     return (

@@ -153,7 +153,7 @@ def _distinct_names(header: Collection[str], usage: Usage) -> list[str]:
         if name and seen[name] and usage.reads(name):
             raise InvarianceError(
                 f"its header has two columns named {quoted(name)}. Rename one, or list the columns in data.csv.names "
-                "and pass over the header with data.csv.skip_rows."
+                "and skip the header with data.csv.skip_rows."
             )
         numbered = f"{name}.{seen[name]}" if seen[name] else name
         names.append(numbered if name else f"Unnamed: {index}")

@@ -1,4 +1,4 @@
-"""Where the table in a file starts, and what parts its fields."""
+"""Where the table in a file starts, and what delimits its fields."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ class Transcriber(AudioTask):
             self.batch_rows = 8 if self.device == "cpu" else 32
 
     def runs_singly(self, batch: Batch) -> bool:
-        """A long clip would put its batch mates into long-form decoding too."""
+        """A long clip would put the rest of its batch into long-form decoding too."""
         clips = next(iter(batch.columns.values()))
         longest = max(max(clip.shape) for clip in clips) * self.extractor.sampling_rate / (self._rate or 1)
         return not self._window or bool(longest > self._window)

@@ -80,7 +80,7 @@ class Detector(ImageTask):
 
     def __init__(self, source: ModelFiles, data: Dataset) -> None:
         super().__init__(source, data)
-        self.batch_rows = 1  # padding to a batch mate's size moves the boxes
+        self.batch_rows = 1  # padding to another image's size moves the boxes
         if self.spec.classes:
             raise InvarianceError("it names its own boxes. Remove `classes`.")
 

@@ -1,0 +1,55 @@
+"""Whose fault an exception was, and which frames its error shows."""
+
+import pytest
+from workspace import assert_error
+
+from pytest_invariance.metrics.change import MeanChange
+from pytest_invariance.transforms.table.numbers import Add
+
+CHECK = "nuisance: {add: 1}, max: {mean_change: 5}"
+
+
+@pytest.fixture
+def repo(repo):
+    repo.table(x=[1, 2])
+    repo.model("d.x")
+    return repo
+
+
+@pytest.fixture(
+    params=[(MeanChange, "reduce"), (Add, "apply"), "pytest_invariance.engine.check.notes_on"],
+    ids=["metric", "transform", "engine"],
+)
+def our_bug(request, monkeypatch):
+    """A compiled function raises in the frame of its caller, which is ours."""
+    target = request.param if isinstance(request.param, tuple) else [request.param]
+    monkeypatch.setattr(*target, {}.__getitem__)
+
+
+@pytest.mark.usefixtures("our_bug")
+def test_a_fault_of_ours_is_an_internal_error_with_its_traceback(repo):
+    verdict = repo.verdict(CHECK)
+    assert verdict.status == "error"
+    assert verdict.error.startswith("internal error in pytest-invariance") and "pytest_invariance/" in verdict.error
+
+
+@pytest.mark.usefixtures("our_bug")
+def test_redaction_keeps_an_internal_errors_frames_and_drops_its_message(repo):
+    repo.contract(f"it: {{{CHECK}}}")
+    error = repo.run(redact=True)["it"].error
+    assert "Error: <redacted>" in error and "pytest_invariance/" in error
+
+
+def test_a_fault_in_the_model_names_the_function_and_shows_its_line(repo):
+    repo.model("d.absent")
+    verdict = repo.verdict(CHECK)
+    assert verdict.error.startswith("model:predict (model.py) raised AttributeError: ")
+    assert_error(verdict, "in predict", "d.absent")
+
+
+def test_a_model_that_is_installed_as_a_package_shows_its_frames(repo, monkeypatch):
+    repo.write("env/site-packages/installed_model.py", "def predict(rows):\n    return rows['absent']\n")
+    monkeypatch.syspath_prepend(repo.path / "env/site-packages")
+    verdict = repo.verdict(CHECK, "predict: installed_model:predict, output: values")
+    assert_error(verdict, "installed_model.py:2 in predict", "rows['absent']")
+    assert "pandas" not in verdict.error
