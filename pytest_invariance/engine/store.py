@@ -165,12 +165,13 @@ class ModelStore:
         with about(name):
             kind = _kind_for(request.head, model, request.labels, self._registry)
         build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(self.data), name)
-        profile = probe(build(Profile(self.data.chunk_rows, model.device, model.spec.samples is not None)), rows)
+        unprobed = build(Profile(self.data.chunk_rows, model.device, model.spec.samples is not None))
+        profile = probe(unprobed, rows)
         self._probed_rows = rows
         if request.like:
             with about(name):
                 kind.align(request.like)
-        return build(profile, (lambda count: listener(Progress(done=count))) if listener else None)
+        return build(profile, (lambda count: listener(Progress(done=count))) if listener else None, unprobed.batch_rows)
 
     def weights_digest(self, spec: ModelSpec, tested: ModelSpec) -> str | None:
         if checkpoint := spec.checkpoint:

@@ -163,13 +163,17 @@ class Auc(FromProbabilities):
     def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
         """The Mann-Whitney statistic: the chance that a positive outranks a negative, with ties counting half."""
         positives, negatives = probabilities[truth], probabilities[~truth]
-        weights = sample.weighted(np.ones(len(truth)))
-        if not (weights[truth].any() and weights[~truth].any()):
+        if sample.weights is None:
+            own, below = None, np.arange(len(negatives) + 1)
+            negatives.sort()
+        else:
+            order = np.argsort(negatives)
+            own, below = sample.weights[truth], np.append(0, np.cumsum(sample.weights[~truth][order]))
+            negatives = negatives[order]
+        if not (below[-1] and (len(positives) if own is None else own.any())):
             return math.nan
-        order = np.argsort(negatives)
-        below = np.append(0, np.cumsum(weights[~truth][order]))
-        left, right = (np.searchsorted(negatives[order], positives, side) for side in ("left", "right"))
-        return float(np.average(below[left] + below[right], weights=weights[truth]) / 2 / below[-1])
+        left, right = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+        return float(np.average(below[left] + below[right], weights=own) / 2 / below[-1])
 
 
 class Cost(Mean):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from pytest_invariance._support.lazy import Array, np
@@ -46,28 +46,33 @@ class LocalPredictor:
         name: str,
         profile: Profile,
         on_rows: Callable[[int], None] | None = None,
+        batch_rows: int | None = None,
     ) -> None:
-        """`on_rows` is told the number of rows in each batch that has been answered."""
+        """`on_rows` is told the number of rows in each batch that has been answered.
+
+        `batch_rows` carries over a batch size that has already been halved to fit the memory.
+        """
         self.model, self.kind, self.name, self.profile = model, kind, name, profile
         self.readings, self.data = readings, readings.data
         self._select, self._on_rows = select, on_rows
         inputs_rows = min(input_.batch_rows for input_ in self.data.inputs.values())
-        self.batch_rows = model.spec.batch_size or model.batch_rows or model.batch_for_device(inputs_rows)
+        self.batch_rows = batch_rows or model.spec.batch_size or model.batch_rows or model.batch_for_device(inputs_rows)
         self._clean: Array | None = None
         self._known = np.zeros(len(self.data), bool)
         self._remembered: dict[Hashable, Any] = {}
         self._remembered_bytes = 0
 
     def _with(self, model: Model, name: str) -> Self:
-        other = type(self)(model, self.kind, self._select, self.readings, name, self.profile, self._on_rows)
-        other.batch_rows = self.batch_rows  # which may have shrunk to fit the memory
-        return other
+        return type(self)(
+            model, self.kind, self._select, self.readings, name, self.profile, self._on_rows, self.batch_rows
+        )
 
     def fresh(self, name: str | None = None) -> Self:
         return self._with(self.model, name or self.name)
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
-        return self._with(self.model.edited(edit), self.name)
+        with guarded(f"copying {self.name}, to vary its weights,"):
+            return self._with(self.model.edited(edit), self.name)
 
     def replaced(self, other: Any) -> Self:
         return self._with(adopt_in_place_of(self.model, other), self.name)
@@ -119,11 +124,8 @@ class LocalPredictor:
 
     def _tester(self) -> _ReadingTester:
         """On a copy of the output kind, which remembers the classes that it has seen."""
-        other = LocalPredictor(
-            self.model, copy.deepcopy(self.kind), self._select, self.readings, self.name, self.profile
-        )
-        other.batch_rows = self.batch_rows
-        return _ReadingTester(other)
+        build = partial(LocalPredictor, self.model, copy.deepcopy(self.kind), self._select, self.readings, self.name)
+        return _ReadingTester(build(self.profile, batch_rows=self.batch_rows))
 
     def as_read(self, batch: Batch) -> Batch:
         """The batch with its cells as the model gets them."""

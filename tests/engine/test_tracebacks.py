@@ -53,3 +53,10 @@ def test_a_model_that_is_installed_as_a_package_shows_its_frames(repo, monkeypat
     verdict = repo.verdict(CHECK, "predict: installed_model:predict, output: values")
     assert_error(verdict, "installed_model.py:2 in predict", "rows['absent']")
     assert "pandas" not in verdict.error
+
+
+def test_a_module_that_cannot_be_copied_is_not_our_fault(repo):
+    source = "import threading, torch\ndef load():\n    net = torch.nn.Linear(1, 1)\n    net.lock = threading.Lock()\n"
+    repo.write("locked.py", source + "    return net\n")
+    verdict = repo.verdict("nuisance: {cast: bfloat16}, max: {mean_change: 5}", "load: locked:load, output: values")
+    assert_error(verdict, "copying locked:load", "lock")

@@ -216,13 +216,15 @@ def test_clean_rows_are_predicted_once_and_unchanged_or_equal_rows_not_again(rep
     assert repo.rows_sent() == 3 * 32 + 2 + 2
 
 
-def test_the_batch_is_halved_when_memory_runs_out(repo):
+def test_the_batch_is_halved_when_memory_runs_out(repo, capsys):
     repo.table(x=np.arange(300.0))
     repo.write(
         "model.py",
-        "def predict(d):\n    if len(d) > 20:\n        raise RuntimeError('CUDA out of memory')\n    return d.x",
+        "def predict(d):\n    if len(d) > 20:\n        print(len(d))\n"
+        "        raise RuntimeError('CUDA out of memory')\n    return d.x",
     )
     assert value(repo.verdict("nuisance: {add: 1}, max: {mean_change: 1}"), "mean_change") == 1
+    assert capsys.readouterr().out.split() == ["32"]  # the probe's batch, and no later one
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import listed, named_rows
 from pytest_invariance.data.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.data.dataset import Dataset
@@ -46,7 +47,7 @@ class LabelColumn:
     def read(self, kind: OutputKind, rows: Array) -> Array:
         """One label for each of `rows`. Whether labels are names or indices is judged on all rows where it can be."""
         present = np.arange(len(self.data)) if kind.reads_blank_labels else self.present()
-        with about(f"{self.data.name}, column {self.name}"):
+        with about(f"{self.data.name}, column {self.name}"), guarded(f"reading the labels as {kind.name}"):
             if len(gaps := np.setdiff1d(rows, present, assume_unique=True)):
                 raise InvarianceError(
                     f"there is no label on {named_rows(gaps)}. Label them, or leave them out with "
