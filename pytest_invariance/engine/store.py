@@ -19,8 +19,7 @@ from pytest_invariance.data.load import load_data
 from pytest_invariance.engine.measure.labels import LabelColumn
 from pytest_invariance.engine.options import Progress, RunOptions
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
-from pytest_invariance.models.base import Model
-from pytest_invariance.models.class_order import positions
+from pytest_invariance.models.base import Model, positions
 from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.models.local import LocalPredictor

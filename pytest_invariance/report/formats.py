@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.report.html.report import as_html
+from pytest_invariance.report.html.page import as_html
 from pytest_invariance.report.markdown import as_markdown
-from pytest_invariance.results.base import StoredModel, json_of
+from pytest_invariance.results.base import StoredModel, json_of, try_writing, write_atomically
 from pytest_invariance.results.report import Report
-from pytest_invariance.results.writing import try_writing, write_atomically
 
 # What `pytest --invariance-json FILE` names when the report's own path was forgotten.
 _SOURCES = (".yaml", ".yml", ".py")

@@ -1,8 +1,11 @@
-"""What every stored result is built on."""
+"""What every stored result is built on, and how it is written to a file."""
 
 from __future__ import annotations
 
+import errno
 import json
+import os
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,3 +20,31 @@ def json_of(record: StoredModel, indent: int | None = None) -> str:
     """Half an emoji, or a byte of a file's name that is not UTF-8, becomes a question mark."""
     text = json.dumps(record.model_dump(mode="json"), ensure_ascii=False, indent=indent)
     return text.encode(errors="replace").decode()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = _draft_for(path)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def try_writing(path: Path) -> None:
+    """Raises now the OSError that `write_atomically` would raise later, and leaves the file as it is."""
+    if path.exists() and not os.access(path, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    draft = _draft_for(path)
+    draft.touch()
+    draft.unlink()
+
+
+def _draft_for(path: Path) -> Path:
+    # Replacing a link such as /dev/stdout, or what it leads to, would destroy something that is not a report.
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        what = "a folder" if path.is_dir() else "a link, a pipe or a device"
+        raise OSError(errno.EINVAL, f"it is {what}. Name a regular file")
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{os.getpid()}.tmp")

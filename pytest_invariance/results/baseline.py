@@ -9,8 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.results.base import StoredModel
-from pytest_invariance.results.writing import write_atomically
+from pytest_invariance.results.base import StoredModel, write_atomically
 
 FORMAT = 1
 RECORD_AGAIN = "Record it from a model that you accept with `pytest --invariance-record`, and commit it."

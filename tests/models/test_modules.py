@@ -5,8 +5,8 @@ from PIL import Image
 from workspace import assert_error, value
 
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.models.class_order import positions
-from pytest_invariance.models.nested import collated
+from pytest_invariance.models.base import positions
+from pytest_invariance.models.inputs import collated
 
 pytestmark = pytest.mark.filterwarnings("error")
 

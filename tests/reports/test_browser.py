@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from pytest_invariance.report.html.report import as_html
+from pytest_invariance.report.html.page import as_html
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from pytest_invariance.report.html import rows as html_rows
 from pytest_invariance.report.html.charts import Scale
-from pytest_invariance.report.html.report import as_html
+from pytest_invariance.report.html.page import as_html
 from pytest_invariance.report.html.results import gauges_of, sweep_curves
-from pytest_invariance.report.html.word_diff import word_diff
+from pytest_invariance.report.html.rows import word_diff
 from pytest_invariance.results.report import Report
 from pytest_invariance.results.verdict import Difference, Result, Variant, Verdict
 

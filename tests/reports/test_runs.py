@@ -7,7 +7,7 @@ import pytest
 
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.formats import check_destinations
-from pytest_invariance.results.writing import write_atomically
+from pytest_invariance.results.base import write_atomically
 
 CHECKS = """
     first: {why: "a <b> \\e[31m \\uFFFE", nuisance: {add: {column: x, by: 1}}, max: {max_change: 2}, slices: [group]}

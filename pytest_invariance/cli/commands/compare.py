@@ -16,8 +16,8 @@ from pytest_invariance.report.compare.html import comparison_html
 from pytest_invariance.report.compare.text import comparison_text
 from pytest_invariance.report.figures import printable
 from pytest_invariance.report.formats import as_json, check_destinations, writing
+from pytest_invariance.results.base import write_atomically
 from pytest_invariance.results.comparison import ArmComparison
-from pytest_invariance.results.writing import write_atomically
 
 _RENDERERS: dict[str, Callable[[ArmComparison], str]] = {"json": as_json, "html": comparison_html}
 

@@ -17,7 +17,7 @@ from pytest_invariance.report.formats import check_destinations, writing
 from pytest_invariance.report.html.page import render_page
 from pytest_invariance.report.html.rows import Media, row_view
 from pytest_invariance.report.lines import as_text
-from pytest_invariance.results.writing import write_atomically
+from pytest_invariance.results.base import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

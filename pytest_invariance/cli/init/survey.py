@@ -15,7 +15,7 @@ from pytest_invariance.data.inputs.cells import distinct
 from pytest_invariance.data.load import reads_like_a_row
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.models.tables import column_key
+from pytest_invariance.models.inputs import column_key
 from pytest_invariance.registry import Registry, first_to_accept
 from pytest_invariance.schema.fields import name_of
 

@@ -11,8 +11,7 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import Column, objects
 from pytest_invariance.data.inputs.arrays import ArrayInput
 from pytest_invariance.data.inputs.audio_files import content_of, decoded, header_of, is_source, resampled, short_clip
-from pytest_invariance.data.inputs.base import Input, InputOptions
-from pytest_invariance.data.inputs.media import file_name
+from pytest_invariance.data.inputs.base import Input, InputOptions, file_name
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.results.shown import ShownInput
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from pytest_invariance._support.lazy import Array, extra, np
 from pytest_invariance._support.redaction import REDACTED, cell, unless_redacted
 from pytest_invariance.data.inputs.arrays import as_array
-from pytest_invariance.data.inputs.media import data_uri, file_in
+from pytest_invariance.data.inputs.base import data_uri, file_in
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.schema.files import stand_in, why_absent
 

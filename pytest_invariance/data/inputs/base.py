@@ -1,6 +1,11 @@
+"""The interface of an input type, and what the types that point to files share."""
+
 from __future__ import annotations
 
+import base64
 import copy
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -73,3 +78,23 @@ class Input:
     def show(self, value: Any, row: int, *, pictures: bool = True) -> ShownInput:
         """One row's value, perhaps transformed. Without `pictures`, only its text, to keep reports small."""
         return ShownInput(text=shortened(str(python_value(value)), 2000))
+
+
+def file_in(cell: Any, folder: Path) -> Any:
+    """The path or the bytes that a cell holds. Hugging Face keeps a file in Parquet as `{bytes, path}`.
+
+    Anything else, such as an empty cell, comes back as it is.
+    """
+    value = (cell.get("bytes") or cell.get("path")) if isinstance(cell, Mapping) else cell
+    if isinstance(value, str | os.PathLike) and str(value):
+        return folder / os.fsdecode(value).replace("\\", "/")
+    return value
+
+
+def file_name(cell: Any, otherwise: str) -> str:
+    name = cell.get("path") if isinstance(cell, Mapping) else cell
+    return str(name) if isinstance(name, str | os.PathLike) else otherwise
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 from pytest_invariance._support.lazy import Array, is_tensor, np, torch
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column, is_missing, objects, stacked, untensored
-from pytest_invariance.data.inputs.base import Input, InputOptions
+from pytest_invariance.data.inputs.base import Input, InputOptions, data_uri, file_name
 from pytest_invariance.data.inputs.image_files import decoded, is_picture, is_source, named, opened, source_of
 from pytest_invariance.data.inputs.image_layout import USUAL_CHANNELS, PixelLayout, default_range
-from pytest_invariance.data.inputs.media import data_uri, file_name
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.results.shown import ShownInput
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import REDACTED, cell, unless_redacted
+from pytest_invariance.data.inputs.base import file_in
 from pytest_invariance.data.inputs.image_layout import MOST_PIXELS, PixelLayout, require_size
-from pytest_invariance.data.inputs.media import file_in
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.schema.files import stand_in, why_absent
 

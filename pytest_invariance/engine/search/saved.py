@@ -16,7 +16,7 @@ from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.search.evaluate import row_digest
 from pytest_invariance.engine.search.space import Case, Space
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.results.writing import write_atomically
+from pytest_invariance.results.base import write_atomically
 from pytest_invariance.schema.yaml import place_of, written
 
 FORMAT = 1

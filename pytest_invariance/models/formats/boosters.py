@@ -13,8 +13,8 @@ from pytest_invariance._support.wording import listed, plural, quoted
 from pytest_invariance.data.columns import untensored
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model, Stated, as_logits
+from pytest_invariance.models.inputs import Features, as_category, words_in
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import Features, as_category, words_in
 from pytest_invariance.outputs.base import ABOVE_HALF, LIKELIEST
 
 

@@ -10,8 +10,8 @@ from pytest_invariance.data.columns import untensored
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import TEST_MULTILABEL_DECISIONS, Model, Stated, as_logits
 from pytest_invariance.models.formats.boosters import booster_in
+from pytest_invariance.models.inputs import Features, words_in
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import Features, words_in
 from pytest_invariance.outputs.base import ABOVE_HALF, LIKELIEST, DecisionRule
 from pytest_invariance.schema.fields import name_of
 

@@ -9,8 +9,7 @@ from typing import Any
 from pytest_invariance._support.lazy import is_instance, is_module
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.models.base import Model, ModelFormat
-from pytest_invariance.models.class_order import positions
+from pytest_invariance.models.base import Model, ModelFormat, positions
 from pytest_invariance.models.devices import chosen_device, placement_of
 from pytest_invariance.models.formats.boosters import BoosterModel, booster_in
 from pytest_invariance.models.formats.estimator import EstimatorModel

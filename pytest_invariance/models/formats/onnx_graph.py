@@ -13,9 +13,8 @@ from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model, Stated
 from pytest_invariance.models.devices import chosen_device
 from pytest_invariance.models.formats.archives import WholeModelFormat
-from pytest_invariance.models.nested import in_sized_batches
+from pytest_invariance.models.inputs import in_sized_batches, matrix_of
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import matrix_of
 from pytest_invariance.outputs.base import LIKELIEST
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}

@@ -15,9 +15,8 @@ from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.devices import chosen_device, epsilon_on, float_types, is_offloaded, placement_of
-from pytest_invariance.models.nested import mapped
+from pytest_invariance.models.inputs import mapped, matrix_of
 from pytest_invariance.models.spec import ModelSpec
-from pytest_invariance.models.tables import matrix_of
 
 
 class TorchModel(Model):

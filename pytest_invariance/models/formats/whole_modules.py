@@ -17,7 +17,7 @@ from pytest_invariance.models.formats.objects import adopt
 from pytest_invariance.models.formats.torch_files import read_torch, unpickling
 from pytest_invariance.models.formats.torch_module import TorchModel
 from pytest_invariance.models.formats.weights import entries_of
-from pytest_invariance.models.nested import in_sized_batches
+from pytest_invariance.models.inputs import in_sized_batches
 from pytest_invariance.models.spec import ModelSpec
 
 _USE_FACTORY = "save only the weights and add `factory`, or export to ONNX"

@@ -1,4 +1,4 @@
-"""Any page of ours: one offline file with no script, in which users' text is only ever text."""
+"""Renders a page: one offline file with no script, in which users' text is only ever text."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from pytest_invariance._support.wording import listed, plural, shortened
-from pytest_invariance.report import figures
+from pytest_invariance.report import figures, overview
+from pytest_invariance.report.failure import remarks
+from pytest_invariance.report.html import results
+from pytest_invariance.report.html.rows import Media, row_view
+from pytest_invariance.results.report import Report
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -55,3 +59,17 @@ def _environment() -> Environment:
         shortened=shortened,
     )
     return environment
+
+
+def as_html(report: Report) -> str:
+    return render_page(
+        "report.html",
+        report=report,
+        checks=overview.worst_first(report.checks),
+        name_of=overview.naming(report),
+        overview=overview,
+        results=results,
+        remarks=remarks,
+        row_view=row_view,
+        media=Media(),
+    )
