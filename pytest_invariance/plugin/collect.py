@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import shlex
@@ -135,6 +136,12 @@ class SessionCache:
         if self.config.getoption("invariance_checkpoint"):
             contracts = {item.path: item.file.contract for item in self.session.items if isinstance(item, ContractTest)}
             self._checkpoints = {name for name in map(_checkpoint_of, contracts.values()) if name}
+
+    def pytest_sessionfinish(self) -> None:
+        """On its way out pytest collects garbage five times, to find tests' leaks. Over torch that takes a second."""
+        if self._open and all(isinstance(item, ContractTest) for item in self.session.items):
+            self._open.clear()
+            gc.freeze()
 
     def session_for(self, item: ContractTest) -> ContractSession:
         from pytest_invariance.engine.options import RunOptions

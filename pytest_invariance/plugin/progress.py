@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -23,25 +24,29 @@ class ProgressBar:
         self._visible = bool(terminal and terminal.isatty and not logged)
         self._capture = config.pluginmanager.get_plugin("capturemanager")
         self._bar: Any = None
+        self._name, self._start, self._done, self._total = "", 0.0, 0, 0
+        self._open = ExitStack()
 
     @contextmanager
     def showing(self, name: str) -> Iterator[None]:
-        if not self._visible:
+        self._bar, self._name, self._start, self._done, self._total = None, name, time.monotonic(), 0, 0
+        with self._open:
             yield
-            return
+
+    def update(self, progress: Progress) -> None:
+        self._total = self._done + progress.planned if progress.planned else self._total
+        self._done += progress.done
+        if self._bar is not None:
+            self._bar.total = self._total
+            self._bar.update(progress.done)
+        elif self._visible and time.monotonic() - self._start >= QUIET_SECONDS:
+            self._bar = self._open.enter_context(self._new_bar())
+
+    def _new_bar(self) -> Any:
         from tqdm import tqdm
 
         with self._capture.global_and_fixture_disabled() if self._capture else nullcontext():
             descriptor = os.dup(sys.stdout.fileno())  # the terminal itself, which pytest does not capture
-        # Below pytest's own line, which is still being written.
-        with (
-            open(descriptor, "w", encoding=sys.stdout.encoding) as terminal,
-            tqdm(desc=name, unit=" rows", file=terminal, delay=QUIET_SECONDS, leave=False, position=1) as self._bar,
-        ):
-            yield
-
-    def update(self, progress: Progress) -> None:
-        if self._bar is not None:
-            if progress.planned:
-                self._bar.total = self._bar.n + progress.planned
-            self._bar.update(progress.done)
+        terminal = self._open.enter_context(os.fdopen(descriptor, "w", encoding=sys.stdout.encoding))
+        terminal.write("\n")  # pytest's own line is still being written
+        return tqdm(desc=self._name, initial=self._done, total=self._total, unit=" rows", file=terminal, leave=False)

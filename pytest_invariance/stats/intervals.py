@@ -43,7 +43,7 @@ def paired(differences: Array, alpha: float) -> Bounds:
 
 
 def jackknife(statistic: Callable[[Array], float], units: Array, alpha: float) -> Bounds:
-    """Delete-a-group jackknife (Kott, 2001), in up to 20 folds. `statistic` gets a mask of the entries to keep."""
+    """Delete-a-group jackknife, in up to 20 folds. `statistic` gets a mask of the entries to keep."""
     _, codes = np.unique(units, return_inverse=True)
     folds = min(_FOLDS, int(codes.max()) + 1)
     if folds < 2:

@@ -6,7 +6,7 @@ a test statistic by a factor whose expectation under the null is at most 1, so t
 supermartingale. By Ville's inequality it ever reaches `1 / error` with probability at most `error`, however often it
 is inspected. The best step size depends on the true mean, so the statistic is averaged over ten of them.
 
-Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting", JRSS B, 2024, section 5.
+Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting", JRSS B, 2024.
 """
 
 from __future__ import annotations
