@@ -24,7 +24,7 @@ test: install
 	$(PYTHON) -m venv --clear .venv-lowest
 	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --quiet --requirement .venv-lowest/pins.txt \
-		--editable '.[audio,onnx,parquet,sklearn,xdist]' datasets jsonschema skl2onnx 'pyarrow<18' 'scikit-learn<1.6'
+		--editable '.[audio,onnx,parquet,sklearn,xdist]' datasets jsonschema skl2onnx statsmodels 'pyarrow<18' 'scikit-learn<1.6'
 	touch $@
 
 test-lowest: .venv-lowest/installed

@@ -73,7 +73,7 @@ class QuestionMarksMissing(Reading):
     def of(self, values: Column, rows: Array) -> Column:
         cells = self.otherwise.of(values, rows)
         merged = objects(cells)
-        merged[pd.Series(values).isin([QUESTION_MARK]).to_numpy()] = None
+        merged[pd.Series(values).isin([QUESTION_MARK]).to_numpy()] = np.nan  # as pandas marks a gap
         return retyped(merged, cells)
 
 
