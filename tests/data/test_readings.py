@@ -267,3 +267,10 @@ def test_a_workbook_reads_two_ways_too(repo):
 def test_an_unknown_reading_is_refused_with_the_contract(repo, cells):
     repo.contract("it: {min: {rows: 1}}", data=f"path: data.csv, csv: {{cells: {cells}}}")
     assert "Valid: pandas, tidy" in repo.refusal()
+
+
+def test_an_emptied_word_reaches_an_imputer_as_a_missing_cell(repo):
+    file = repo.write("data.csv", b"y,kind\n" + b"3,glass\n5,wood\n5,wood\n" * 5)
+    train(pd.read_csv(file), SimpleImputer(strategy="most_frequent"), OneHotEncoder(), LinearRegression())
+    verdict = repo.verdict("nuisance: {missing: kind}, max: {max_change: 9}", PICKLED, LABELLED)
+    assert value(verdict, "max_change") == approx(5 - 3)

@@ -15,6 +15,7 @@ from pytest_invariance.data.columns import Column, objects
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.cells import (
     CELL_TYPES,
+    CellInput,
     as_cell,
     contents,
     is_whole,
@@ -172,8 +173,13 @@ class Missing(ValueTransform):
         return self.column
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
-        cells = [self.fill] * len(batch)
-        return batch.with_columns({name: batch.data.inputs[name].gather(cells, batch[name]) for name in self.column})
+        def emptied(name: str) -> Column:
+            # NaN, as pandas reads an empty cell. Among objects, an imputer would take None for a category.
+            gap = np.nan if isinstance(batch.data.inputs[name], CellInput) else None
+            cells = [gap if self.fill is None else self.fill] * len(batch)
+            return batch.data.inputs[name].gather(cells, batch[name])
+
+        return batch.with_columns({name: emptied(name) for name in self.column})
 
 
 class SwapColumns(ValueTransform):
