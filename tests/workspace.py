@@ -8,6 +8,7 @@ import textwrap
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 
 from pytest_invariance.contract.reader import read_contract
@@ -18,6 +19,7 @@ from pytest_invariance.errors import ContractError
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.lines import as_text
+from pytest_invariance.stats.sample import Partition, Population
 
 registry = cache(built_in_registry)
 
@@ -34,6 +36,10 @@ def value(verdict, metric, slice=None):
 
 def printed(verdict):
     return as_text(failure_lines(verdict))
+
+
+def unsliced(rows, groups=None, weights=None):
+    return Population([Partition([None], np.zeros(rows, np.int32))], groups, weights)
 
 
 def assert_error(verdict, *words):

@@ -65,7 +65,7 @@ class _Assessment:
 
 
 def screen(session: ContractSession, scorer: Scorer) -> Verdict:
-    """A verdict with its figures only, for a model whose failures nobody will debug: a control, an arm or a draft."""
+    """A verdict with no explanation, for a model whose failures nobody will debug: a control, an arm or a draft."""
     return _assess(session, scorer, SearchOptions(session.options.cache)).verdict()
 
 

@@ -39,11 +39,6 @@ class Population:
     """Rows of one group, such as one patient's, are not independent."""
     weights: Array | None = None
 
-    @classmethod
-    def of_size(cls, rows: int, groups: Array | None = None, weights: Array | None = None) -> Population:
-        """With no slices."""
-        return cls([Partition([None], np.zeros(rows, np.int32))], groups, weights)
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:

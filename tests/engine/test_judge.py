@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from pytest import approx
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
+from workspace import unsliced
 
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.engine.judge.early_stop import EarlyStopper, upper_limits
@@ -28,7 +29,7 @@ def table_of(scores, *, rows=None, draws=None, baseline=None, population=None):
     columns = {("model", metric.name): np.array(own, float) for metric, own in scores.items()}
     columns |= {("baseline", metric.name): np.array(own, float) for metric, own in (baseline or {}).items()}
     return ScoreTable(
-        population or Population.of_size(rows.max() + 1),
+        population or unsliced(rows.max() + 1),
         {metric.name: metric(Values(OutputOptions()), MetricOptions()) for metric in scores},
         rows,
         np.zeros(count, int) if draws is None else np.array(draws),
@@ -48,7 +49,7 @@ def flips(count, of):
 def sliced(*names):
     """A population whose rows are in these slices."""
     found, codes = np.unique(names, return_inverse=True)
-    return Population([*Population.of_size(len(names)).partitions, Partition(found.tolist(), codes)])
+    return Population([*unsliced(len(names)).partitions, Partition(found.tolist(), codes)])
 
 
 @pytest.mark.parametrize(("count", "status"), [(29, "pass"), (30, "fail")])
@@ -98,7 +99,7 @@ def test_a_regression_is_judged_on_paired_differences():
 
 
 def test_copies_of_a_row_in_one_group_are_no_more_evidence_for_a_rate():
-    population = Population.of_size(1000, groups=np.arange(1000) // 50)
+    population = unsliced(1000, groups=np.arange(1000) // 50)
     (result,) = judge(table_of({FlipRate: flips(100, 1000)}, population=population), [limit(FlipRate, 1)], "observed")
     assert (result.lower, result.upper) == approx(proportion_confint(2, 20, 0.1, "beta"))
 
@@ -108,7 +109,7 @@ def test_a_means_bounds_are_cluster_robust(weighted):
     rng = np.random.default_rng(0)
     groups = rng.integers(0, 15, 400)
     errors, weights = rng.normal(10, 3, 15)[groups] + rng.normal(0, 0.1, 400), rng.uniform(0, 3, 400)
-    population = Population.of_size(400, groups, weights if weighted else None)
+    population = unsliced(400, groups, weights if weighted else None)
     (result,) = judge(table_of({Mae: errors}, population=population), [limit(Mae, 99)], "observed")
     model = sm.WLS(errors, np.ones(400), weights if weighted else 1)
     fit = model.fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
@@ -118,7 +119,7 @@ def test_a_means_bounds_are_cluster_robust(weighted):
 def test_a_weighted_rates_bounds_hold_their_level():
     rng, missed = np.random.default_rng(0), 0
     for _ in range(400):
-        population = Population.of_size(200, weights=rng.lognormal(0, 1, 200))
+        population = unsliced(200, weights=rng.lognormal(0, 1, 200))
         table = table_of({FlipRate: rng.random(200) < 0.1}, population=population)
         missed += judge(table, [limit(FlipRate, 1)], "observed")[0].upper < 0.1
     assert missed <= 0.05 * 400

@@ -5,12 +5,12 @@ import pytest
 from pytest import approx
 from scipy import special
 from sklearn import metrics as reference
+from workspace import unsliced
 
 from pytest_invariance import Metric, Observations, Sample, run_contract
 from pytest_invariance.metrics.base import MetricOptions
 from pytest_invariance.outputs.base import OutputOptions
 from pytest_invariance.registry import built_in_registry
-from pytest_invariance.stats.sample import Population
 
 REGISTRY, ROWS = built_in_registry(), 300
 RNG = np.random.default_rng(0)
@@ -24,7 +24,7 @@ VALUES = REGISTRY.outputs["values"][False](OutputOptions())
 def reduced(name, kind, outputs, labels, weights=None):
     metric = REGISTRY.metrics[name](kind, MetricOptions())
     scores = metric.score(Observations(kind, outputs, labels))
-    return metric.reduce(Sample(scores, np.arange(len(scores)), Population.of_size(len(scores), weights=weights)))
+    return metric.reduce(Sample(scores, np.arange(len(scores)), unsliced(len(scores), weights=weights)))
 
 
 @pytest.mark.parametrize(
