@@ -79,6 +79,8 @@ def _type_of(value: Any) -> str:
 
 
 class _OneRow(DataFormat):
+    name = "value"
+
     def __init__(self, value: Any) -> None:
         self.value = value
 

@@ -66,7 +66,7 @@ def format_user_error(error: BaseException) -> str:
 
 
 def is_built_in(part: object) -> bool:
-    return type(part).__module__.startswith("pytest_invariance.")
+    return (part if isinstance(part, type) else type(part)).__module__.startswith("pytest_invariance.")
 
 
 @contextmanager

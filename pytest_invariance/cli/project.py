@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import io
+from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from pytest_invariance._support.wording import shortened
+from pytest_invariance._support.discovery import is_skipped
+from pytest_invariance._support.wording import listed, shortened
 from pytest_invariance.contract.contract import Contract
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.errors import InvarianceError
@@ -22,6 +25,19 @@ class Project:
     root: Path
     registry: Registry
     redact: bool
+    testpaths: Sequence[str] = ()
+    norecursedirs: Sequence[str] = ()
+
+    def why_not_collected(self, file: Path) -> str | None:
+        """Why a bare `pytest` in the root would not find this contract."""
+        file = file.absolute()
+        starts = [path for pattern in self.testpaths for path in glob.glob(str(self.root / pattern), recursive=True)]
+        if starts and not any(file.is_relative_to(start) for start in starts):
+            return f"it is outside `testpaths` ({listed(self.testpaths)}). Add its folder there"
+        folders = [folder for folder in file.parents if self.root in folder.parents]
+        if not starts and any(is_skipped(folder, self.norecursedirs) for folder in folders):
+            return "`norecursedirs` leaves its folder out. Move it"
+        return None
 
     def read(self, file: Path) -> Contract:
         return read_contract(file.absolute(), self.registry)
@@ -38,7 +54,11 @@ def project_at(path: Path) -> Project:
         def pytest_cmdline_main(self, config: pytest.Config) -> Any:
             registry = Registry()
             config.hook.pytest_invariance_register(registry=registry)
-            found.append(Project(config.rootpath, registry, config.getini("invariance_redact")))
+            found.append(
+                Project(
+                    config.rootpath, registry, *map(config.getini, ["invariance_redact", "testpaths", "norecursedirs"])
+                )
+            )
             return 0
 
     said = io.StringIO()

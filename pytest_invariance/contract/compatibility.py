@@ -50,7 +50,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool) -> None:
     for step in check.chain.steps:
         _refuse(unmet(step.name, step.needs, has, OF_THE_CHECK), check.place)
     only_searched = check.chain.only_searched
-    for rule, metric, _, place in check.limits:
+    for rule, metric, _, place, _ in check.limits:
         _refuse(unmet(metric.name, metric.needs, has, OF_THE_CHECK), place)
         needs = {"max_regression": ["baseline"], "max_degradation": ["transform"]}.get(rule, [])
         _refuse(unmet(rule, needs, has, OF_THE_CHECK), place)
@@ -93,7 +93,7 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
         return
     if check.spec.relative and "numbers" not in kind.traits:
         raise ContractError(f"`relative` is for `values` and `intervals`, not {kind.name}. Remove it.", check.place)
-    for _, metric, _, place in check.limits:
+    for _, metric, _, place, _ in check.limits:
         _refuse(_incompatibility(metric.name, metric.needs, kind), place)
     if "share" in kind.traits and all(
         each.rule == "max" and each.metric.unit == "change" and each.value == 1 for each in check.limits

@@ -24,6 +24,8 @@ class Limit(NamedTuple):
     metric: type[MetricInfo]
     value: float
     place: SourceLine | None
+    known_to_fail: bool = False
+    """Whether the check's `known_failure` excuses it."""
 
     @property
     def needs_baseline(self) -> bool:
@@ -52,6 +54,10 @@ class Check:
     def family(self) -> str:
         """Its name in the contract, which the items of an `each` share."""
         return self.variant.check if self.variant else self.name
+
+    @property
+    def expects_no_change(self) -> bool:
+        return self.role == "nuisance" and isinstance(self.expectation, Same)
 
     @property
     def metrics(self) -> dict[str, type[MetricInfo]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from pytest_invariance._support.wording import unknown
+from pytest_invariance._support.usercode import is_built_in
+from pytest_invariance._support.wording import listed, unknown
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
 from pytest_invariance.errors import ContractError, SourceLine
@@ -37,9 +38,31 @@ def read_limits(check: dict[Any, Any], registry: Registry, place: SourceLine | N
             first.place,
         )
     _refuse_crossed(limits)
-    if not check.keys() & {"nuisance", "signal"}:
-        _refuse_upside_down(limits)
-    return (*limits, *_mirrored(limits))
+    _refuse_upside_down(limits, under_signal="signal" in check)
+    return _with_known_failures([*limits, *_mirrored(limits)], check)
+
+
+def _with_known_failures(limits: list[Limit], check: dict[Any, Any]) -> tuple[Limit, ...]:
+    """A metric's name excuses its `max` and `min`, so `max_regression` still stops it from getting worse."""
+    known, place = check.get("known_failure"), place_of(check, "known_failure")
+    if known is None:
+        return tuple(limits)
+    names = list(dict.fromkeys(limit.metric.name for limit in limits))
+    excusable = [limit for limit in limits if limit.rule in ("max", "min")]
+    if isinstance(known, dict):
+        valid = dict.fromkeys(limit.metric.name for limit in excusable)
+        if strays := [name for name in known if name not in valid]:
+            raise ContractError(
+                f"known_failure excuses a `max` or a `min`: {unknown('metric', strays[0], valid)}", place
+            )
+        excusable = [limit for limit in excusable if limit.metric.name in known]
+    elif len(names) > 1:
+        raise ContractError(
+            f"known_failure would excuse all of {listed(names)}. Name the one that fails, as in "
+            f"known_failure: {{{names[0]}: REASON}}.",
+            place,
+        )
+    return tuple(limit._replace(known_to_fail=limit in (excusable or limits)) for limit in limits)
 
 
 def _mirrored(limits: list[Limit]) -> list[Limit]:
@@ -68,20 +91,29 @@ def _can_break(limit: Limit) -> bool:
     return {"max": limit.value < high, "min": limit.value > low}.get(limit.rule, limit.value < high - low)
 
 
-def _refuse_upside_down(limits: list[Limit]) -> None:
-    """Under a transform a ceiling can be the claim, as in "without the signal it must fail". Alone it is a mistake."""
-    with_min = {limit.metric for limit in limits if limit.rule == "min"}
-    for rule, metric, _, place in limits:
-        if rule == "max" and metric.better == "higher" and metric.unit == "share" and metric not in with_min:
+def _refuse_upside_down(limits: list[Limit], *, under_signal: bool) -> None:
+    """A lone limit that only a better model can break. Under a signal a ceiling can be the claim: "it must fail"."""
+    stated = {(limit.rule, limit.metric) for limit in limits}
+    for limit in filter(_can_break, limits):
+        metric = limit.metric
+        if limit.rule == "max" and ("min", metric) not in stated and not under_signal:
+            wrong, way, other = metric.better == "higher" and metric.unit == "share", "higher", "min"
+        elif limit.rule == "min" and ("max", metric) not in stated:
+            # A plugin's metric is lower-is-better until it says otherwise. A signed one may be too low.
+            is_error = is_built_in(metric) and (metric.span[0] >= 0 or "costs" in metric.needs)
+            wrong, way, other = metric.better == "lower" and is_error, "lower", "max"
+        else:
+            continue
+        if wrong:
             raise ContractError(
-                f"a higher {metric.name} is better, so under `max` the worst model would pass. Write `min`. "
-                "If you do mean a ceiling, give it a `min` too, which may be 0.",
-                place,
+                f"a {way} {metric.name} is better, so under `{limit.rule}` the worst model would pass. "
+                f"Write `{other}`. If you do mean a band, give it both.",
+                limit.place,
             )
 
 
 def _refuse_crossed(limits: list[Limit]) -> None:
     highest = {limit.metric: limit.value for limit in limits if limit.rule == "max"}
-    for rule, metric, value, place in limits:
+    for rule, metric, value, place, _ in limits:
         if rule == "min" and value > highest.get(metric, value):
             raise ContractError(f"the min of {metric.name} is above its max, so nothing could pass.", place)

@@ -62,6 +62,12 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         lineage=Lineage(spec.lineage, place_of(document, "lineage")) if "lineage" in document else None,
         document=document,
     )
+    if contract.baseline and not (contract.lineage or any(check.compared_metrics for check in checks)):
+        raise ContractError(
+            "no check uses the `baseline`, so nothing would be compared with it. Add a limit such as "
+            "`max_regression: {accuracy: 1%}`, or remove the baseline (under `extends`, write `baseline: null`).",
+            place_of(document, "baseline"),
+        )
     names: set[str] = set()
     for claim in contract.items:
         if claim.name in names:

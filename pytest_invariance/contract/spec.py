@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field, PlainValidator
 
 from pytest_invariance.models.spec import Classes, Selector
 from pytest_invariance.schema.fields import (
@@ -18,6 +18,7 @@ from pytest_invariance.schema.fields import (
     Plain,
     Schema,
     Whole,
+    name_of,
 )
 
 
@@ -44,7 +45,14 @@ Evidence = Literal["observed", "significant", "proven"]
 MOST_DRAWS = 10_000
 
 
-def _reason(text: str) -> str:
+def _reasons(value: Any) -> str | dict[str, str] | None:
+    if isinstance(value, dict) and value:
+        return {name_of(metric): _reason(text) for metric, text in value.items()}
+    return None if value is None else _reason(value)
+
+
+def _reason(value: Any) -> str:
+    text = "" if value is None or isinstance(value, dict | list) else "".join(name_of(value))
     if text.strip().casefold() in ("", "false", "no", "off", "none", "0"):
         raise ValueError("takes the reason why a failure is excused. To have the check gate the build, remove the key.")
     return text
@@ -78,9 +86,14 @@ class CheckSpec(Schema):
     multilabel: Flag | None = Field(None, description="Overrides the model's.")
     label: Name | None = Field(None, description="Overrides data.label, for a second output with its own answers.")
     marks: Names | None = Field(None, description="pytest markers.")
-    known_failure: Annotated[Name, AfterValidator(_reason)] | None = Field(
-        None, description="A reason. It excuses a broken limit, never an error."
-    )
+    known_failure: Annotated[
+        str | dict[str, str] | None, PlainValidator(_reasons, json_schema_input_type=str | dict[str, str] | None)
+    ] = Field(None, description="`{metric: reason}`, or a reason where there is one metric. It never excuses an error.")
+
+    @property
+    def known_reasons(self) -> str | None:
+        known = self.known_failure
+        return "; ".join(f"{name}: {why}" for name, why in known.items()) if isinstance(known, dict) else known
 
 
 class ControlSpec(Schema):
@@ -102,7 +115,7 @@ class ContractSpec(Schema):
     checks: Any = Field(description="The claims, by name. Each is one pytest item.")
     slices: Any = Field(None, description="Columns, lists of columns and filters. Limits hold on each slice too.")
     evidence: Evidence = Field(
-        "observed", description="How sure a verdict must be: `observed`, `significant` or `proven`."
+        "significant", description="How sure a verdict must be: `observed`, `significant` or `proven`."
     )
     seed: Whole = Field(0, description="Random seed.")
     baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")

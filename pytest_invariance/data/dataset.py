@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import unknown
 from pytest_invariance.data.columns import Column, as_slice, differing, holds_scalars
 from pytest_invariance.data.inputs.base import Input
@@ -29,8 +30,10 @@ class Dataset:
     digest: str
     readings: Mapping[str, Sequence[Reading]] = field(default_factory=dict)
     """For the inputs whose cells a model may take in another form than the tidy one: the forms that are possible."""
-    question_marks: Sequence[str] = ()
-    """The inputs in which `?` may be a word or a missing cell to the model."""
+    gap_words: Sequence[tuple[str, str]] = ()
+    """Inputs, each with a word such as `?` that may be a word or a missing cell to the model."""
+    empty_text_is_missing: bool = False
+    """Whether the file has one spelling for both, as a CSV file does."""
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -42,7 +45,7 @@ class Dataset:
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
-            raise InvarianceError(f"{self.name}: {unknown('column', name, self.columns)}")
+            raise InvarianceError(f"{self.name}: {unknown('column', name, cells(self.columns))}")
         return self.columns[name]
 
     def cells(self, name: str) -> Column:

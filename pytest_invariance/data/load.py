@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pytest_invariance._support.lazy import np
-from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Dataset, Layout
@@ -39,12 +39,12 @@ def load_data(
     layout, declared = _inputs(spec, table, [name for name in columns if name != label])
     inputs: dict[str, Input] = {}
     readings = {names[name]: each for name, each in table.readings.items() if names[name] in declared}
-    marked = [names[name] for name in table.question_marks if names[name] in declared]
-    data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings, marked)
+    marked = [(names[name], word) for name, word in table.gap_words if names[name] in declared]
+    data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings, marked, reader.name == "csv")
     for name in filter(None, [label, spec.group]):
         data.column(name)
     channels = spec.channels if "channels" in spec.model_fields_set else None
-    options = InputOptions(table.folder or folder, channels, spec.range, spec.sample_rate)
+    options = InputOptions(table.folder or folder, channels, spec.range, spec.sample_rate or table.sample_rate)
     for name, type_name in declared.items():
         column = data.column(name)
         with about(f"{table.name}, column {name}"):
@@ -85,7 +85,7 @@ def _inputs(spec: DataSpec, table: Table, unlabelled: list[str]) -> tuple[Layout
         name = spec.input or table.input
         if name is None and len(unlabelled) != 1:
             raise InvarianceError(
-                f"say which column of {table.name} the model reads in data.input: {listed(unlabelled)}."
+                f"say which column of {table.name} the model reads in data.input: {listed(cells(unlabelled))}."
             )
         if name is None and len(table.columns) == 1 and reads_like_a_row(unlabelled[0]):
             raise InvarianceError(

@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_invariance._support.lazy import np
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.contract.contract import Check
 from pytest_invariance.engine.explain.blame import explain_failure
 from pytest_invariance.engine.explain.examples import examples_of
 from pytest_invariance.engine.explain.notes import notes_on
+from pytest_invariance.engine.judge.copies import refuse_stale_copies
 from pytest_invariance.engine.judge.early_stop import FEWEST_ROWS, EarlyStopper, UpperLimit, upper_limits
 from pytest_invariance.engine.judge.limits import judge, reasons_to_fail
 from pytest_invariance.engine.measure.baseline import NO_BASELINE, Baseline, LiveBaseline, Recording
-from pytest_invariance.engine.measure.run import measure, nothing_scored
+from pytest_invariance.engine.measure.run import measure, nothing_scored, predict_clean_rows
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable, counted
+from pytest_invariance.engine.measure.unusual import unusual_rows
 from pytest_invariance.engine.options import Progress
 from pytest_invariance.engine.recording import recorded_baseline
 from pytest_invariance.engine.search.run import SearchOptions, SearchResult, search, shrink_worst_row
@@ -85,9 +87,7 @@ def run_check(session: ContractSession, check: Check) -> ItemRun:
     if verdict.reasons and not len(shown):
         shown = table.take(np.arange(min(len(table), _UNMOVED_EXAMPLES)))
     verdict.examples = examples_of(scorer, shown, baseline.scorer, failed.slice if failed else None)
-    if recording := baseline.record(table, verdict.results):
-        verdict.notes.append(recording.note)
-    return ItemRun(verdict, recording)
+    return ItemRun(verdict, baseline.record(table, verdict.results))
 
 
 def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) -> _Assessment:
@@ -96,7 +96,11 @@ def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) ->
         table, results = ScoreTable.empty(scorer.plan.population, {}), list[Result]()
     else:
         table, results = _measure_and_judge(session, scorer, baseline)
-    return _Assessment(scorer, baseline, table, results, search(scorer, table, options))
+    found = search(scorer, table, options)
+    passed = not any(result.breaks_check for result in results)
+    if passed and scorer.check.expects_no_change and not (table.tally + found.tally).any_moved:
+        refuse_stale_copies(scorer.plan, table)
+    return _Assessment(scorer, baseline, table, results, found)
 
 
 def _baseline_for(session: ContractSession, scorer: Scorer) -> Baseline:
@@ -121,13 +125,7 @@ def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Basel
     unread[plan.rows] = True
     if not (session.options.full or baseline.needs_every_row) and (limits := _limits_to_stop_on(scorer)):
         stopper = EarlyStopper(session.shuffled_rows[unread[session.shuffled_rows]], plan.population, limits)
-        parts, tally = [table], table.tally
-        for rows in stopper:
-            parts.append(measure(scorer, rows, baseline))
-            tally += parts[-1].tally
-            unread[rows] = False
-            stopper.update(parts[-1], may_stop=not reasons_to_fail(check, tally))
-        table = ScoreTable.concat(parts)
+        table = _measure_until_stopped(scorer, baseline, stopper, unread)
         if stopper.cutoffs:
             results = judge(replace(table, population=stopper.population_read()), check.limits, evidence)
             if not any(result.breaks_check for result in results):
@@ -138,10 +136,29 @@ def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Basel
     return table, judge(table, check.limits, evidence)
 
 
+def _measure_until_stopped(scorer: Scorer, baseline: Baseline, stopper: EarlyStopper, unread: Array) -> ScoreTable:
+    """Clears each row that it reads in the mask `unread`.
+
+    The unusual rows come first, to show errors. They are no random sample, so the stopper gets each only in its turn.
+    """
+    predict_clean_rows(scorer)
+    first = unusual_rows(scorer.plan.data, scorer.plan.rows)
+    unusual = measure(scorer, first, baseline)
+    unread[first] = False
+    parts, tally = [unusual], unusual.tally
+    for rows in stopper:
+        parts.append(measure(scorer, rows[unread[rows]], baseline))
+        unread[rows] = False
+        tally += parts[-1].tally
+        in_turn = unusual.take(np.flatnonzero(np.isin(unusual.row, rows)))
+        stopper.update(parts[-1] + in_turn, may_stop=not reasons_to_fail(scorer.check, tally))
+    return ScoreTable.concat(parts)
+
+
 def _limits_to_stop_on(scorer: Scorer) -> list[UpperLimit] | None:
     """None where the check must read every row."""
     plan, check = scorer.plan, scorer.check
-    if len(plan.rows) <= FEWEST_ROWS or check.evidence == "proven" or check.spec.search:
+    if not plan.chain or len(plan.rows) <= FEWEST_ROWS or check.evidence == "proven" or check.spec.search:
         return None
     if check.chain.varies_model or scorer.predictor.profile.is_random or plan.population.weights is not None:
         return None

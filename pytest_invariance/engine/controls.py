@@ -30,7 +30,7 @@ class _Distorted:
     def __init__(self, real: Predictor, distortion: Distortion) -> None:
         self._real, self._distortion = real, distortion
         self.name, self.kind, self.profile, self.checkpoint = real.name, real.kind, real.profile, real.checkpoint
-        self.notes, self.visibility = real.notes, real.visibility
+        self.notes, self.visibility, self.not_yet_predicted = real.notes, real.visibility, real.not_yet_predicted
 
     def predict(self, batch: Batch) -> Array:
         return self._distortion(lambda: self._real.predict(batch), len(batch))

@@ -54,7 +54,11 @@ def recorded_baseline(session: ContractSession, scorer: Scorer, file: File) -> B
             f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
         )
     shape = len(plan.rows), plan.check.spec.draws
-    return StoredBaseline(plan.rows, {name: _unpacked(record.scores[name], shape, path) for name in names})
+    scores = {name: _unpacked(record.scores[name], shape, path) for name in names}
+    # Release 0.1.0 recorded no scores for the rows that a transform left alone.
+    partial = [name for name in names if scorer.metrics[name].covers_unchanged_rows and np.isnan(scores[name]).any()]
+    notes = [f"{listed(partial)} is compared on the rows that the record holds. Record again to cover them all."]
+    return StoredBaseline(plan.rows, scores, notes if partial and plan.chain else [])
 
 
 class _Recorder(LiveBaseline):
@@ -92,6 +96,7 @@ def _record_key(session: ContractSession, record: Path, check: Check) -> str:
 
 
 def _packed(plan: Plan, table: ScoreTable, metric: str) -> Packed:
+    table = table.covered_by(table.metrics[metric])
     own = table.scores["model", metric]
     dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
     dense[np.searchsorted(plan.rows, table.row), table.draw] = own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.wording import listed
 from pytest_invariance.contract.contract import Check, Control, Item
 from pytest_invariance.engine.check import ItemRun, run_check
 from pytest_invariance.engine.controls import run_control
@@ -34,21 +35,33 @@ def run_item(session: ContractSession, item: Item, *, debug: bool = False) -> It
 def _dispatch(session: ContractSession, item: Item) -> ItemRun:
     if not isinstance(item, Check):
         return ItemRun(run_control(session, item) if isinstance(item, Control) else run_lineage(session, item))
-    run = run_check(session, item)
-    return run if item.spec.known_failure is None else run._replace(verdict=_as_known_failure(run))
+    verdict, recording = run_check(session, item)
+    if item.spec.known_failure is not None:
+        verdict = _as_known_failure(verdict, item, recording=recording is not None)
+    if recording:
+        verdict.notes.append(
+            "Not recorded, as it failed: any earlier record is kept." if verdict.fails_build else recording.note
+        )
+    return ItemRun(verdict, None if verdict.fails_build else recording)
 
 
-def _as_known_failure(run: ItemRun) -> Verdict:
-    """`known_failure` is strict, and excuses only what the model did wrong."""
-    verdict = run.verdict.model_copy()
-    if verdict.status != "pass":
-        if not any(result.breaks_check and result.status != "fail" for result in verdict.results):
-            verdict.status = "known_failure"
-    elif not run.recording:  # against itself, any model passes
+def _as_known_failure(verdict: Verdict, check: Check, *, recording: bool) -> Verdict:
+    """`known_failure` is strict, and excuses only the limits that it names."""
+    verdict, is_bare = verdict.model_copy(), isinstance(check.spec.known_failure, str)
+    broken = [result for result in verdict.results if result.breaks_check]
+    if not all(result.known for result in broken) or (verdict.reasons and not is_bare):
+        return verdict
+    # While it is being recorded a model is its own baseline, and passes.
+    expected = [each for each in check.limits if each.known_to_fail and not (recording and each.needs_baseline)]
+    passing = {limit.metric.name for limit in expected} - {result.metric for result in broken}
+    if passing and not verdict.reasons:
         verdict.status = "fail"
         verdict.reasons = [
-            "This check is marked `known_failure`, and now passes. Remove that key, so that it gates the build."
+            f"{listed(sorted(passing))} is marked `known_failure`, and now passes. Remove the mark, so that it gates "
+            "the build."
         ]
+    elif verdict.status == "fail":
+        verdict.status = "known_failure"
     return verdict
 
 
@@ -62,5 +75,5 @@ def with_declarations(verdict: Verdict, item: Item) -> Verdict:
     elif isinstance(item, Check):
         verdict.why, verdict.claim = item.spec.why, item.claim
         verdict.approved_by = ", ".join(item.spec.approved_by or []) or None
-        verdict.known_failure, verdict.variant, verdict.evidence = item.spec.known_failure, item.variant, item.evidence
+        verdict.known_failure, verdict.variant, verdict.evidence = item.spec.known_reasons, item.variant, item.evidence
     return verdict

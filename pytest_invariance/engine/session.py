@@ -95,6 +95,7 @@ class ContractSession:
     def plan(self, check: Check) -> Plan:
         data, rows, group = self.data, self._rows(check), self.contract.data.group
         chain = check.chain.bound(data, rows)
+        chain.refuse_values_missed(data, rows)
         slicings = partitions(check.slices, rows, data, self._aliases(check))
         population = Population(slicings, data.groups([group]) if group else None)
         return Plan(check, data, rows, chain, population, self._labels(check), self.seed)

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.outputs.base import Comparison, OutputKind
 from pytest_invariance.results.verdict import ReliabilityBin
-from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired, student_t
+from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired_shares
 from pytest_invariance.stats.sample import Sample
 
 
@@ -103,6 +103,8 @@ class Metric(MetricInfo, ABC):
     ragged: ClassVar[bool] = False
     """Whether a row's score is an array of its own length, such as one entry for each detection."""
 
+    value_of_no_rows: ClassVar[float | None] = None
+
     def __init__(self, kind: OutputKind, options: MetricOptions) -> None:
         self.kind, self.options = kind, options
 
@@ -127,21 +129,27 @@ class Metric(MetricInfo, ABC):
         """`blame` against a `max` (`sign` is 1) or a `min` (-1). Above 0 is at fault."""
         return self.blame(scores)
 
-    def bounds(self, sample: Sample, alpha: float) -> Bounds:
-        lower, upper = jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units, alpha)
-        if self.unit != "share":
-            return Bounds(lower, upper)
-        # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support.
-        count = min(self.support(sample.scores) * sample.row_count / len(sample.scores), sample.unit_count)
-        count *= sample.effective_size / sample.unit_count
-        rate = clopper_pearson(self.reduce(sample) * count, count, alpha)
-        if lower is None or upper is None:
-            return rate
-        return Bounds(max(min(lower, rate.lower or 0), 0), min(max(upper, rate.upper or 0), 1))
+    @property
+    def covers_unchanged_rows(self) -> bool:
+        """Whether rows that a transform leaves alone count too. An AUC of the changed rows alone misses their ranks."""
+        return self.over_draws == "pool" and not self.needs & {"transform", "baseline"}
 
-    def support(self, scores: Array) -> float:
-        """The denominator of a share: for a recall, the number of rows of its class."""
-        return len(scores)
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        value, half = self.reduce(sample), jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units, alpha)
+        if self.unit != "share":
+            return Bounds() if half is None else Bounds(value - half, value + half)
+        # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support.
+        count = self.support(sample)
+        lower, upper = clopper_pearson(value * count, count, alpha)
+        return Bounds(min(value - (half or 0), lower or 0), max(value + (half or 0), upper or 0)).within((0, 1))
+
+    def support(self, sample: Sample) -> float:
+        """The effective sample size of a share: for a recall, that of the rows of its class."""
+        return sample.effective_size
+
+    def denominator(self, sample: Sample) -> int:
+        """The rows that a share is a share of. It cannot resolve a limit that is finer than one of them."""
+        return sample.row_count
 
     @property
     def judged_class(self) -> str | None:
@@ -160,7 +168,10 @@ class Metric(MetricInfo, ABC):
         def worse_by(keep: Array) -> float:
             return self.worse_by(self.reduce(sample.take(keep)), self.reduce(theirs.take(keep)))
 
-        return jackknife(worse_by, sample.units, alpha)
+        difference, half = worse_by(np.ones(len(reference), bool)), jackknife(worse_by, sample.units, alpha)
+        if self.unit == "share":
+            return paired_shares(difference, half, max(self.support(sample), self.support(theirs)), alpha)
+        return Bounds() if half is None else Bounds(difference - half, difference + half)
 
     def against_baseline(self, scores: Array, baseline: Array) -> Array:
         """For a metric that needs "baseline": each row's score, from what `score` gave for both models."""
@@ -201,16 +212,29 @@ class Mean(Metric):
     def excess(self, scores: Array, limit: float, sign: int) -> Array:
         return np.asarray(sign * (scores - limit))
 
+    def _span_of(self, *scores: Array) -> tuple[float, float]:
+        """The range of one score. A subclass that inherits `span` and gives negative scores does not keep to it."""
+        low, high = (0, 1) if self.bounded else self.span
+        return (low if min(map(np.min, scores)) >= low else -math.inf), high
+
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
-        if self.bounded:
-            return clopper_pearson(self.reduce(sample) * sample.effective_size, sample.effective_size, alpha)
-        return student_t(sample.unit_means(sample.scores), alpha)
+        return sample.mean_bounds(sample.scores, self._span_of(sample.scores), alpha)
 
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         if self.better == "zero":
             return super().difference_bounds(sample, reference, alpha)
-        differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
-        return (paired if self.bounded else student_t)(sample.unit_means(differences), alpha)
+        worse, better = (sample.scores, reference) if self.better == "lower" else (reference, sample.scores)
+        return difference_of_means(sample, worse, better, self._span_of(worse, better), alpha)
+
+
+def difference_of_means(sample: Sample, first: Array, second: Array, span: tuple[float, float], alpha: float) -> Bounds:
+    """Bounds of the mean of `first` less that of `second`: two scores for each of the sample's entries."""
+    differences, width = first - second, span[1] - span[0]
+    # Between two equally good models, the largest difference is as likely to have the other sign.
+    lower, upper = sample.mean_bounds(differences, (-float(np.abs(differences).max()), width), alpha)
+    # That takes a few huge losses for noise, which the means' own bounds do not.
+    least, most = sample.mean_bounds(first, span, alpha / 2).lower, sample.mean_bounds(second, span, alpha / 2).upper
+    return Bounds(lower if lower is None or least is None or most is None else max(lower, least - most), upper)
 
 
 class Rate(Mean):

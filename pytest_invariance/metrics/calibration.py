@@ -8,7 +8,7 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Mean, Metric, Observations
 from pytest_invariance.metrics.classification import FromProbabilities
 from pytest_invariance.results.verdict import ReliabilityBin
-from pytest_invariance.stats.intervals import Bounds, z_score
+from pytest_invariance.stats.intervals import Bounds, effective_size, folded_normal_lower, t_score, z_score
 from pytest_invariance.stats.sample import Sample
 
 _ONE_CLASS = frozenset({"labels", "target", "probabilities", "classes"})
@@ -30,11 +30,7 @@ class Nll(Mean):
     marker = "calibration"
 
     def score(self, seen: Observations) -> Array:
-        if self.kind.multilabel:
-            right = np.where(seen.labels, seen.outputs, 1 - seen.outputs)
-        else:
-            right = np.take_along_axis(seen.outputs, seen.labels[:, None], axis=1)
-        return np.asarray(-np.log(np.maximum(right, np.finfo(float).eps)).mean(axis=1))
+        return np.asarray(-self.kind.log_likelihoods(seen.outputs, seen.labels).mean(axis=1))
 
 
 class Brier(Mean):
@@ -85,9 +81,11 @@ class Ece(Metric):
     def score(self, seen: Observations) -> Array:
         return np.column_stack(top_label(seen))
 
+    def _bins(self, sample: Sample) -> Array:
+        return np.asarray(np.minimum((sample.scores[:, 0] * self.options.bins).astype(int), self.options.bins - 1))
+
     def _sums(self, sample: Sample, values: Array) -> Array:
-        bins = np.minimum((sample.scores[:, 0] * self.options.bins).astype(int), self.options.bins - 1)
-        return np.bincount(bins, values)
+        return np.bincount(self._bins(sample), values)
 
     def reduce(self, sample: Sample) -> float:
         confidence, hit = sample.scores.T
@@ -97,31 +95,43 @@ class Ece(Metric):
         confidence, hit = scores.T
         return np.asarray(confidence * (1 - hit))
 
-    def _variances(self, sample: Sample) -> tuple[Array, Array]:
-        """The variance of each bin's gap, as observed and for a calibrated model. A unit's scores count as one."""
+    def _noise(self, sample: Sample) -> tuple[Array, float]:
+        """The variance of each bin's gap, and of their sum: as observed between units, or else a calibrated model's."""
         confidence, hit = sample.scores.T
-        scale = _shares(sample) ** 2 * len(confidence) / sample.unit_count
-        perfect = self._sums(sample, scale * confidence * (1 - confidence))
-        return np.maximum(self._sums(sample, scale * (hit - confidence) ** 2), perfect), perfect
+        gaps, units = _shares(sample) * (hit - confidence), np.unique(sample.units, return_inverse=True)[1]
+        cells, codes = np.unique(units * self.options.bins + self._bins(sample), return_inverse=True)
+        observed = np.bincount(cells % self.options.bins, np.bincount(codes, gaps) ** 2)
+        variances = np.maximum(observed, self._calibrated_noise(sample, len(confidence) / sample.row_count))
+        return variances, float(max(variances.sum(), (np.bincount(units, gaps) ** 2).sum()))
+
+    def _calibrated_noise(self, sample: Sample, design_effect: float) -> Array:
+        confidence = sample.scores[:, 0]
+        return self._sums(sample, design_effect * _shares(sample) ** 2 * confidence * (1 - confidence))
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         """Binned ECE sums the absolute gaps of the bins, so sampling noise biases it upward.
 
         Each gap is treated as normal. The upper bound is the usual normal one, which the bias only makes safer. In a
         calibrated bin with standard deviation s, the absolute gap is half-normal, with mean s * sqrt(2 / pi) and
-        variance s² * (1 - 2 / pi). The lower bound subtracts that mean and that spread. It is at least the lower
-        bound of the overall gap, which has no such bias and which ECE cannot be below.
+        variance s² * (1 - 2 / pi). The lower bound subtracts that mean and that spread, at a stricter level since the
+        sum is skewed. It is at least the lower bound of the overall gap, which ECE cannot be below.
 
         On the bias: Kumar, Liang and Ma, "Verified Uncertainty Calibration", NeurIPS 2019.
         """
-        value, (variances, _) = self.reduce(sample), self._variances(sample)
-        half = z_score(alpha) * math.sqrt(variances.sum())
-        debiased = value - _HALF_NORMAL_MEAN * np.sqrt(variances).sum() - math.sqrt(1 - 2 / math.pi) * half
-        overall = abs(sample.mean(sample.scores[:, 1] - sample.scores[:, 0])) - half
-        return Bounds(float(max(0, debiased, overall)), value + half)
+        value, (variances, total) = self.reduce(sample), self._noise(sample)
+        if sample.population.groups is not None:  # few groups estimate their own variance poorly
+            total *= (t_score(max(sample.effective_size - 1, 1), alpha) / z_score(alpha)) ** 2
+        spread = z_score(alpha / 3) * math.sqrt((1 - 2 / math.pi) * total)
+        debiased = value - _HALF_NORMAL_MEAN * np.sqrt(variances).sum() - spread
+        gap = abs(sample.mean(sample.scores[:, 1] - sample.scores[:, 0]))
+        # A large group that happens to be calibrated shows no variance, so the upper bound counts it as one row.
+        design_effect = effective_size(_shares(sample)) / sample.effective_size
+        half = z_score(alpha) * math.sqrt(max(total, self._calibrated_noise(sample, design_effect).sum()))
+        return Bounds(float(max(debiased, folded_normal_lower(gap, math.sqrt(total), alpha))), min(value + half, 1))
 
     def extras(self, sample: Sample) -> dict[str, float]:
-        return {"perfect": float(_HALF_NORMAL_MEAN * np.sqrt(self._variances(sample)[1]).sum())}
+        variances = self._calibrated_noise(sample, effective_size(_shares(sample)) / sample.effective_size)
+        return {"perfect": float(_HALF_NORMAL_MEAN * np.sqrt(variances).sum())}
 
     def reliability(self, sample: Sample) -> list[ReliabilityBin]:
         ones = np.ones(len(sample.scores))
@@ -142,3 +152,21 @@ class ClassBias(FromProbabilities):
 
     def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
         return abs(sample.mean(probabilities) / share - 1) if (share := sample.mean(truth)) else math.nan
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        """Noise gives every class a gap, so the lower bound takes each class's interval at a share of `alpha`."""
+        probabilities, truth = self.split(sample.scores)
+        present = [index for index in np.flatnonzero(truth.any(axis=0)) if sample.mean(truth[:, index])]
+        lower = upper = 0.0
+        for index in present:
+            least, most = _relative_gap(sample, probabilities[:, index], truth[:, index], alpha / 2 / len(present))
+            lower, upper = lower + max(least, -most, 0), upper + max(most, -least)
+        return Bounds(lower / len(present), upper / len(present))
+
+
+def _relative_gap(sample: Sample, probabilities: Array, truth: Array, alpha: float) -> tuple[float, float]:
+    """Bounds of a class's mean probability over its true share, less 1."""
+    stated, errors = sample.mean(probabilities), truth - probabilities
+    fewest, most = sample.mean_bounds(errors, (-float(probabilities.max()), 1), alpha)
+    assert fewest is not None and most is not None
+    return stated / (stated + most) - 1, stated / (stated + fewest) - 1 if stated + fewest > 0 else math.inf

@@ -92,6 +92,7 @@ class RowCount(Metric):
     name = "rows"
     better = "higher"
     over_draws = "max"
+    value_of_no_rows = 0
 
     def score(self, seen: Observations) -> Array:
         return np.ones(len(seen.outputs))

@@ -9,7 +9,10 @@ from typing import ClassVar
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.classes import class_index
-from pytest_invariance.stats.sample import Sample
+from pytest_invariance.stats.intervals import Bounds, effective_size
+from pytest_invariance.stats.sample import Sample, distinct_count
+
+_SMALLEST_RANKED, _LARGEST_RANKED = 1e-35, 1 - 5e-5
 
 
 class Accuracy(Rate):
@@ -24,7 +27,7 @@ class Accuracy(Rate):
 
 
 class PerClass(Metric):
-    """For the check's `class`, else the second of two, else the mean over the classes."""
+    """For the check's `class`, else the second of two, else the mean over the classes that the labels hold."""
 
     reads = frozenset({"class"})
 
@@ -38,9 +41,9 @@ class PerClass(Metric):
         return None if self.focus is None else self.kind.classes[self.focus]
 
 
-def _support_of_mean(counts: Array) -> float:
-    """The effective sample size of a macro average over classes with these supports."""
-    counts = counts[counts > 0]
+def _support_of_mean(counts: Array, sample: Sample) -> float:
+    """The effective sample size of a macro average over classes that have this many of the sample's scores."""
+    counts = counts[counts > 0] * sample.effective_size / len(sample.rows)
     return float(len(counts) ** 2 / (1 / counts).sum()) if len(counts) else 0
 
 
@@ -69,28 +72,67 @@ class FromCounts(PerClass):
 
     def reduce(self, sample: Sample) -> float:
         right, decided, labelled = self._counts(sample.scores, sample.weights)
-        whole = self.decided_weight * decided + (1 - self.decided_weight) * labelled
+        whole = self._mixed(decided, labelled)
         if self.focus is not None:
             if not whole[self.focus]:
                 return 0.0 if labelled[self.focus] else math.nan  # never deciding a class that is there scores 0
             return float(right[self.focus] / whole[self.focus])
-        present = (decided + labelled > 0) | self.kind.multilabel
-        return float((right / np.maximum(whole, 1e-9))[present].mean())
+        if not (present := labelled > 0).any():
+            return math.nan
+        return float(np.divide(right, whole, out=np.zeros(len(whole)), where=whole > 0)[present].mean())
 
-    def support(self, scores: Array) -> float:
-        _, decided, labelled = self._counts(scores)
-        whole = self.decided_weight * decided + (1 - self.decided_weight) * labelled
-        return _support_of_mean(whole if self.focus is None else whole[[self.focus]])
-
-    def blame(self, scores: Array) -> Array:
-        decided, labelled = np.hsplit(scores, 2)
-        if self.focus is None:
-            return np.asarray((decided != labelled).sum(axis=1), float)
+    def _of_focus(self, scores: Array) -> tuple[Array, Array]:
+        """Which rows are decided as the judged class, and which are labelled so."""
         said, was = (
             side[:, self.focus] > 0 if self.kind.multilabel else side[:, 0] == self.focus
-            for side in (decided, labelled)
+            for side in np.hsplit(scores, 2)
         )
-        return np.asarray(self.decided_weight * (said & ~was) + (1 - self.decided_weight) * (was & ~said))
+        return said, was
+
+    def _mixed(self, decided: Array, labelled: Array) -> Array:
+        return np.asarray(self.decided_weight * decided + (1 - self.decided_weight) * labelled)
+
+    def support(self, sample: Sample) -> float:
+        if self.focus is not None:
+            said, was = self._of_focus(sample.scores)
+            counted = self._mixed(said, was)
+            return effective_size(sample.unit_totals(counted if counted.any() else was))
+        _, decided, labelled = self._counts(sample.scores)
+        return _support_of_mean(self._mixed(decided, labelled)[labelled > 0], sample)
+
+    def _influences(self, sample: Sample) -> Array:
+        """One value a row, with mean 0, whose mean varies between samples as the metric does."""
+        right, decided, labelled = self._counts(sample.scores, sample.weights)
+        whole, judged = self._mixed(decided, labelled), labelled > 0
+        judged = judged if self.focus is None else np.arange(len(whole)) == self.focus
+        scale = np.divide(sample.unit_sizes.sum() / judged.sum(), whole, out=0 * whole, where=judged & (whole > 0))
+        cost = scale * np.divide(right, whole, out=0 * whole, where=whole > 0)
+        said, was = np.hsplit(sample.scores, 2)
+        if self.kind.multilabel:
+            return np.asarray((said * was) @ scale - self._mixed(said, was) @ cost)
+        said, was = said[:, 0].astype(int), was[:, 0].astype(int)
+        return np.asarray((said == was) * scale[was] - self._mixed(cost[said], cost[was]))
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        theirs = sample.with_scores(reference)
+        worse_by = self.worse_by(self.reduce(sample), self.reduce(theirs))
+        if not (support := min(self.support(sample), self.support(theirs))) or math.isnan(worse_by):
+            return Bounds()
+        values = worse_by + self._influences(theirs) - self._influences(sample)
+        weight = max(self.decided_weight, 1 - self.decided_weight)
+        one_row = max(weight * sample.effective_size / support, float(np.abs(values).max()))
+        return sample.mean_bounds(values, (-one_row, one_row), alpha).within((-1, 1))
+
+    def denominator(self, sample: Sample) -> int:
+        if self.focus is None:
+            return sample.row_count
+        return distinct_count(sample.rows[self._mixed(*self._of_focus(sample.scores)) > 0])
+
+    def blame(self, scores: Array) -> Array:
+        if self.focus is None:
+            return np.asarray(np.not_equal(*np.hsplit(scores, 2)).sum(axis=1), float)
+        said, was = self._of_focus(scores)
+        return self._mixed(said & ~was, was & ~said)
 
 
 class Precision(FromCounts):
@@ -145,20 +187,40 @@ class FromProbabilities(PerClass):
 
     def blame(self, scores: Array) -> Array:
         probabilities, truth = self.split(scores)
-        return np.asarray(np.where(truth, 1 - probabilities, probabilities).max(axis=1) - 0.5)
+        return np.asarray(np.where(truth, 1 - probabilities, probabilities).max(axis=1).clip(0, 1) - 0.5)
 
 
-class Auc(FromProbabilities):
-    """The area under the ROC curve: one class against the rest."""
+class FromRanks(FromProbabilities):
+    """A metric of the order of the probabilities.
 
-    name = "auc"
+    Near 0 and 1 they would tie, above all in a record's float32. There the score is the log odds, which keep the order.
+    """
+
     better = "higher"
     unit = "share"
     span = (0, 1)
 
-    def support(self, scores: Array) -> float:
-        positives = self.split(scores)[1].sum(axis=0)
-        return _support_of_mean(np.minimum(positives, len(scores) - positives))
+    def score(self, seen: Observations) -> Array:
+        scores, columns = super().score(seen), slice(None) if self.focus is None else [self.focus]
+        probabilities = seen.outputs[:, columns]
+        extreme = (probabilities < _SMALLEST_RANKED) | (probabilities > _LARGEST_RANKED)
+        rows = np.flatnonzero(extreme.any(axis=1))
+        log_odds = self.kind.log_odds(seen.outputs[rows])[:, columns]
+        scores[rows, : probabilities.shape[1]] = np.where(extreme[rows], log_odds, probabilities[rows])
+        return scores
+
+    def support(self, sample: Sample) -> float:
+        truth = self.split(sample.scores)[1]
+        if self.focus is not None:
+            return min(effective_size(sample.unit_totals(side[:, 0])) for side in (truth, ~truth))
+        positives = truth.sum(axis=0)
+        return _support_of_mean(np.minimum(positives, len(truth) - positives), sample)
+
+
+class Auc(FromRanks):
+    """The area under the ROC curve: one class against the rest."""
+
+    name = "auc"
 
     def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
         """The Mann-Whitney statistic: the chance that a positive outranks a negative, with ties counting half."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate, difference_of_means
 from pytest_invariance.outputs.values import difference, reduced
+from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
 
 _VALUES = frozenset({"labels", "target", "values"})
@@ -38,6 +39,15 @@ class Rmse(Metric):
 
     def reduce(self, sample: Sample) -> float:
         return math.sqrt(sample.mean(sample.scores))
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        return Bounds(*(end and math.sqrt(end) for end in sample.mean_bounds(sample.scores, self.span, alpha)))
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        """a - b is (a² - b²) / (a + b)."""
+        roots = math.sqrt(sample.mean(sample.scores)) + math.sqrt(sample.mean(reference))
+        of_squares = difference_of_means(sample, sample.scores, reference, self.span, alpha)
+        return Bounds(*(end and end / roots for end in of_squares))
 
     def blame(self, scores: Array) -> Array:
         return scores

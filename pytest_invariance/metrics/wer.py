@@ -1,22 +1,29 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Metric, Observations
 from pytest_invariance.outputs.text import edit_distance
+from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
+
+_THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_PART_OF_A_NUMBER = re.compile(r"(?<=\d)[.,:/](?=\d)|(?<![\w.-])[-.](?=\.?\d)|(?<=\d)%|(?<=(?<!\w)-)\.(?=\d)")
 
 
 def _words(text: str) -> list[str]:
-    """A dash separates words, and other punctuation is dropped."""
-    kinds = ((char, unicodedata.category(char)) for char in unicodedata.normalize("NFC", text.casefold()))
+    """A dash separates words, and other punctuation is dropped, unless it is part of a number such as -2.5."""
+    text = _THOUSANDS_COMMA.sub("", unicodedata.normalize("NFC", text.casefold()).replace("\N{MINUS SIGN}", "-"))
+    kept = {match.start() for match in _PART_OF_A_NUMBER.finditer(text)}
+    kinds = ((char, "kept" if at in kept else unicodedata.category(char)) for at, char in enumerate(text))
     return "".join(" " if kind == "Pd" else char for char, kind in kinds if kind == "Pd" or kind[0] != "P").split()
 
 
 class WordErrorRate(Metric):
-    """Word errors over label words, for the whole set, ignoring case and punctuation."""
+    """Word errors over label words, for the whole set, ignoring case, and punctuation outside numbers."""
 
     name = "wer"
     needs = frozenset({"labels", "target", "text"})
@@ -31,6 +38,21 @@ class WordErrorRate(Metric):
     def reduce(self, sample: Sample) -> float:
         errors, words = sample.weighted(sample.scores).sum(axis=0, dtype=float)
         return float(errors / words) if words else math.nan
+
+    def _linearised(self, sample: Sample) -> Array:
+        """One value a row, whose mean varies as the ratio does."""
+        (errors, words), rate = sample.scores.T, self.reduce(sample)
+        return np.asarray(rate + (errors - rate * words) / sample.mean(words))
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        """A row that the sample missed may have all its words right, or all wrong."""
+        values = self._linearised(sample)
+        return sample.mean_bounds(values, (min(values.min(), 0), max(values.max(), 1)), alpha).within(self.span)
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        differences = self._linearised(sample) - self._linearised(sample.with_scores(reference))
+        largest = float(np.abs(differences).max())
+        return sample.mean_bounds(differences, (-largest, max(largest, 1)), alpha)
 
     def blame(self, scores: Array) -> Array:
         return scores[:, 0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, is_tensor, np, pd, torch
+from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed, plural, quoted
 from pytest_invariance.data.columns import stacked
 from pytest_invariance.errors import InvarianceError
@@ -95,7 +96,7 @@ class Features:
         if self.count and self.count != inputs.shape[1]:
             raise InvarianceError(
                 f"it was fitted with {plural(self.count, 'column')}, and gets {inputs.shape[1]}: "
-                f"{listed(inputs.columns, quoted)}. List those that it reads, in its order, in data.inputs."
+                f"{listed(inputs.columns, cell)}. List those that it reads, in its order, in data.inputs."
             )
         if "0" in self.names:
             return inputs.set_axis(self.names, axis=1)  # a matrix would turn CatBoost's integer categories into floats
@@ -116,7 +117,7 @@ def by_name(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     found = [[name] if name in table.columns else spellings.get(column_key(name), []) for name in names]
     if absent := [name for name, columns in zip(names, found, strict=True) if len(columns) != 1]:
         raise InvarianceError(
-            f"it was fitted with the column {listed(absent, quoted)}, and gets {listed(table.columns, quoted)}. "
+            f"it was fitted with the column {listed(absent, quoted)}, and gets {listed(table.columns, cell)}. "
             "Add it to the data and to data.inputs, or make it in model.preprocess."
         )
     return table[[column for (column,) in found]].set_axis(list(names), axis=1)
@@ -148,7 +149,8 @@ def matrix_of(table: pd.DataFrame, dtype: Any) -> Array:
             columns.append(column.to_numpy(dtype, na_value=np.nan))
         except (TypeError, ValueError):
             raise InvarianceError(
-                f"the column {quoted(name)} does not hold numbers, and the model is given {listed(table.columns)} as "
+                f"the column {quoted(name)} does not hold numbers, and the model is given "
+                f"{listed(cells(table.columns))} as "
                 "one matrix. List only the columns that it reads in data.inputs, or encode them in model.preprocess."
             ) from None
     return np.stack(columns, axis=1)

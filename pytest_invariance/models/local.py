@@ -110,6 +110,9 @@ class LocalPredictor:
         assert self._clean is not None
         return self._clean[batch.rows]
 
+    def not_yet_predicted(self, rows: Array) -> Array:
+        return np.asarray(rows[~self._known[rows]])
+
     def _keep(self, rows: Array, outputs: Array) -> None:
         if self._clean is None:
             self._clean = np.empty((len(self.data), *outputs.shape[1:]), outputs.dtype)

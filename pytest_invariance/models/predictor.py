@@ -92,6 +92,9 @@ class Predictor(VariableModel, Protocol):
     def predict_clean(self, batch: Batch) -> Array:
         """`predict` for untransformed rows, which may be cached by row number."""
 
+    def not_yet_predicted(self, rows: Array) -> Array:
+        """Those of the data's rows whose clean output is not cached."""
+
     def visibility(self, before: Batch, after: Batch) -> Visibility: ...
 
     def fresh(self, name: str | None = None) -> Self:

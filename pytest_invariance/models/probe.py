@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_invariance._support.lazy import Array, np
@@ -15,6 +16,7 @@ from pytest_invariance.outputs.raw import epsilon_of
 
 PROBED_ROWS = 32
 _SPOT_CHECKED_ROWS = 4
+_MOST_INSPECTED_ROWS = 2048
 _CHUNK_BYTES = 2**25
 _HEADROOM = 4  # a few rows do not show the largest rounding of many
 _HALF_PRECISION_STEPS = 50
@@ -35,7 +37,7 @@ def _measure_profile(predictor: LocalPredictor, rows: Array) -> Profile:
     batch = _spread(predictor, rows, min(PROBED_ROWS, max(2 * predictor.batch_rows, 8)))
     if "share" in kind.traits and (model.spec.rounding or 0) >= 1:
         raise InvarianceError(f"a change in {kind.name} is at most 1, so model.rounding would hide them all. Lower it.")
-    first, epsilon = _first_pass(predictor, batch)
+    first, epsilon = _first_pass(predictor, batch, rows)
     fitting = max(_CHUNK_BYTES * len(first) // max(first.nbytes, 1), PROBED_ROWS)
     profile = replace(profile, chunk_rows=min(profile.chunk_rows, fitting))
     typical = float(np.median(kind.scale(first)))
@@ -87,13 +89,35 @@ def answers_alike(predictor: LocalPredictor, first: Array, second: Array) -> boo
     return bool(np.all(predictor.kind.change(second, first) <= tolerance))
 
 
-def _first_pass(predictor: LocalPredictor, batch: Batch) -> tuple[Array, float]:
+def _first_pass(predictor: LocalPredictor, batch: Batch, rows: Array) -> tuple[Array, float]:
     """The outputs, and the precision that the model works in."""
     raws: list[tuple[object, int]] = []
     first = predictor.run(batch, keep_raw=raws)
-    with about(predictor.name):
-        predictor.kind.inspect(raws)
+    try:
+        with about(predictor.name):
+            predictor.kind.inspect(raws)
+    except InvarianceError:
+        # A few logits may all lie in [0, 1] by chance, so the refusal must hold on more rows too.
+        if not any(_passes_inspection(predictor, part) for part in _more_rows(predictor, rows, len(batch))):
+            raise
     return first, max(predictor.model.epsilon, epsilon_of(raws[0][0]))
+
+
+def _more_rows(predictor: LocalPredictor, rows: Array, probed: int) -> Iterator[Batch]:
+    chosen = np.random.default_rng(0).permutation(rows)[: _MOST_INSPECTED_ROWS if len(rows) > probed else 0]
+    for start in range(0, len(chosen), predictor.profile.chunk_rows):
+        part = chosen[start : start + predictor.profile.chunk_rows]
+        yield predictor.as_read(predictor.data.batch(part, predictor.model.device))
+
+
+def _passes_inspection(predictor: LocalPredictor, batch: Batch) -> bool:
+    raws: list[tuple[object, int]] = []
+    predictor.run(batch, keep_raw=raws)
+    try:
+        predictor.kind.inspect(raws)
+    except InvarianceError:
+        return False
+    return True
 
 
 def _in_other_batches(predictor: LocalPredictor, batch: Batch) -> Array:

@@ -18,7 +18,7 @@ from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column, differing, from_series, is_gap, is_missing, python_value
 from pytest_invariance.data.dataset import Batch, Dataset
-from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, QuestionMarksMissing, Reading
+from pytest_invariance.data.inputs.readings import TIDY, Reading, WordMissing
 from pytest_invariance.errors import InvarianceError
 
 ColumnReadings = Mapping[str, Reading]
@@ -88,18 +88,22 @@ class ReadingFinder:
 
     def note(self) -> str | None:
         """Says so where the model, with no word from the contract, gets other cells than reports show."""
-        marked = [column for column, reading in self.choice.items() if isinstance(reading, QuestionMarksMissing)]
+        marked = {column: each.word for column, each in self.choice.items() if isinstance(each, WordMissing)}
         respelled = [column for column, reading in self.choice.items() if reading.name != TIDY.name]
         found = [column for column in respelled if TIDY in self.data.readings[column]]
         ways = [f"{listed(found, most=3)} as pandas reads the file"] if found else []
-        ways += [f"`?` in {listed(marked, most=3)} as a missing cell"] if marked else []
+        ways += (
+            [f"`{listed(dict.fromkeys(marked.values()))}` in {listed(marked, most=3)} as a missing cell"]
+            if marked
+            else []
+        )
         return f"The model was found to take {', and '.join(ways)}." if ways else None
 
     def settle_on_sample(self, rows: Array, tester: Tester, device: str) -> None:
         """Tries some of `rows` before anything is measured, so that no result hangs on which check ran first."""
         marked = {
-            column: rows[pd.Series(self.data.cells(column)[rows]).isin([QUESTION_MARK])]
-            for column in self.data.question_marks
+            (column, word): rows[pd.Series(self.data.cells(column)[rows]).isin([word])]
+            for column, word in self.data.gap_words
         }
         plain = np.setdiff1d(rows, np.concatenate([rows[:0], *marked.values()]))
         samples = [
@@ -110,31 +114,29 @@ class ReadingFinder:
         if samples and len(sample := np.unique(np.concatenate(samples))):
             for start in range(0, len(sample), self.data.chunk_rows):
                 self.settle(self.data.batch(plain[sample[start : start + self.data.chunk_rows]], device), tester)
-        for column, own in marked.items():
-            if len(own) and self._takes_question_mark_as_gap(column, self.data.batch(_spread(own), device), tester):
-                self._possible[column] = self._with_question_marks_missing(column)
+        for (column, word), own in marked.items():
+            if len(own) and self._takes_as_gap(column, word, self.data.batch(_spread(own), device), tester):
+                self._possible[column] = [_without(word, each) for each in self._possible.get(column, [TIDY])]
 
-    def _with_question_marks_missing(self, column: str) -> list[Reading]:
-        return [QuestionMarksMissing(each.name, each.padded, each) for each in self._possible.get(column, [TIDY])]
-
-    def _takes_question_mark_as_gap(self, column: str, batch: Batch, tester: Tester) -> bool:
-        """`?` stays a word, as pandas leaves it, unless the model refuses it or treats it as an unseen one."""
-        as_word, reading = batch.read_as(self.choice), self.choice.get(column, TIDY)
-        gaps = {name: self._with_question_marks_missing(name)[0] for name in self.data.question_marks}
+    def _takes_as_gap(self, column: str, word: str, batch: Batch, tester: Tester) -> bool:
+        """The word stays one, as pandas leaves it, unless the model refuses it or treats it as an unseen one."""
+        as_word, reading, gaps = batch.read_as(self.choice), self.choice.get(column, TIDY), dict(self.choice)
+        for name, each in self.data.gap_words:
+            gaps[name] = _without(each, gaps.get(name, TIDY))
         if _is_listed(as_word[column], tester):
             return False
         if (of_word := _attempt(tester, as_word)) is None:
-            return _attempt(tester, batch.read_as({**self.choice, **gaps})) is not None
-        of_gap = _attempt(tester, batch.read_as({**self.choice, column: gaps[column]}))
+            return _attempt(tester, batch.read_as(gaps)) is not None
+        of_gap = _attempt(tester, batch.read_as({**self.choice, column: _without(word, reading)}))
         if of_gap is None or not tester.unequal(of_word, of_gap).any():
             return False
         if not _seems_unseen(column, as_word, of_word, tester).all():
             return False
         if not self._lists_column(column, reading, tester):
             raise UnsettledReading(
-                f"{self.data.name}, column {column}: the model treats `?` on row {batch.rows[0]} as an unseen word, "
-                "and gives another output for a missing cell. Under `data`, set the one that it was trained on:\n"
-                '`csv: {missing: ["?"]}` gives it a missing cell, as `na_values="?"` does\n'
+                f"{self.data.name}, column {column}: the model treats `{word}` on row {batch.rows[0]} as an unseen "
+                "word, and gives another output for a missing cell. Under `data`, set the one that it was trained on:\n"
+                f'`csv: {{missing: ["{word}"]}}` gives it a missing cell, as `na_values="{word}"` does\n'
                 f"`csv: {{cells: {{{column}: {reading.name}}}}}` gives it the word"
             )
         return True
@@ -269,6 +271,10 @@ class ReadingFinder:
             + "\n".join(map(described, sorted([first, second], key=lambda reading: reading.name)))
             + f"\nTo set it for this column alone, write `csv: {{cells: {{{column}: ...}}}}`."
         )
+
+
+def _without(word: str, reading: Reading) -> Reading:
+    return WordMissing(reading.name, reading.padded, word, reading)
 
 
 def _is_listed(cells: Column, tester: Tester) -> bool:

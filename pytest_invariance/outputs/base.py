@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.lazy import Array, np, special
 from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch
@@ -16,6 +16,8 @@ from pytest_invariance.results.shown import ShownOutput
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_BEYOND_ANY_LOG_ODDS = 1e4
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,21 @@ class OutputKind(ABC):
     def decision_names(self, outputs: Array) -> Array:
         """With the trait "decision": each row's decision as text, which is equal for two models that agree."""
         return self.decide(outputs)
+
+    def log_odds(self, outputs: Array) -> Array:
+        """With the trait "probabilities": each class's log odds against the rest. They are always finite."""
+        return np.asarray(np.clip(special.logit(outputs), -_BEYOND_ANY_LOG_ODDS, _BEYOND_ANY_LOG_ODDS))
+
+    def log_likelihoods(self, outputs: Array, labels: Array) -> Array:
+        """With the trait "probabilities": the log probability of the right answer, in a column for each decision.
+
+        A probability is clipped at the machine epsilon, as in scikit-learn.
+        """
+        if self.multilabel:
+            right = np.where(labels, outputs, 1 - outputs)
+        else:
+            right = np.take_along_axis(outputs, labels[:, None], axis=1)
+        return np.asarray(np.log(np.maximum(right, np.finfo(float).eps)))
 
     def margin(self, outputs: Array) -> Array:
         """How far each row is from deciding otherwise. Search tries the smallest first."""

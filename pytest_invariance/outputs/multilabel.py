@@ -12,7 +12,8 @@ from pytest_invariance._support.wording import listed, plural, quoted
 from pytest_invariance.data.columns import Column, objects, untensored
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.classes import class_indices
-from pytest_invariance.outputs.scores import Scores, within_0_and_1
+from pytest_invariance.outputs.scores import ALL_WITHIN_0_AND_1, Scores, within_0_and_1
+from pytest_invariance.outputs.tails import KNEE_NEAR_0, KNEE_NEAR_1, compressed, restored
 from pytest_invariance.results.shown import ShownOutput
 from pytest_invariance.schema.fields import name_of
 
@@ -128,18 +129,20 @@ class MultilabelLogits(IndependentScores):
     name = "logits"
 
     def probabilities(self, scores: Array) -> Array:
-        return np.asarray(special.expit(scores))
+        return np.asarray(special.expit(-compressed(-compressed(scores, KNEE_NEAR_1), KNEE_NEAR_0)))
 
     def scores(self, probabilities: Array) -> Array:
-        return np.asarray(special.logit(np.clip(probabilities, 1e-300, 1 - _SURE)))
+        return self.log_odds(probabilities)
+
+    def log_odds(self, outputs: Array) -> Array:
+        return restored(-restored(-special.logit(outputs), KNEE_NEAR_0), KNEE_NEAR_1)
+
+    def log_likelihoods(self, outputs: Array, labels: Array) -> Array:
+        return np.asarray(special.log_expit(np.where(labels, 1, -1) * self.log_odds(outputs)))
 
     def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
-        scores = np.concatenate([self._matrix(*batch) for batch in batches])
-        if scores.shape[1] > 1 and within_0_and_1(scores).all():
-            raise InvarianceError(
-                "its scores are from 0 to 1 on every row, so after a second sigmoid every class would be decided. "
-                "Write `output: probabilities`, not `output: logits`."
-            )
+        if all(within_0_and_1(self._matrix(*batch)).all() for batch in batches):
+            raise InvarianceError(ALL_WITHIN_0_AND_1)
 
 
 class MultilabelProbabilities(IndependentScores):

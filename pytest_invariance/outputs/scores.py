@@ -11,9 +11,14 @@ from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import LIKELIEST, DecisionRule, OutputKind
 from pytest_invariance.outputs.classes import OneClass
 from pytest_invariance.outputs.raw import numbers_of
+from pytest_invariance.outputs.tails import KNEE_NEAR_0, compressed, log_of
 from pytest_invariance.results.shown import ShownOutput
 
 _SUM_SLACK = 0.02  # half precision, or probabilities rounded to two places
+ALL_WITHIN_0_AND_1 = (
+    "its scores are from 0 to 1 on every row, so after a second sigmoid all would be decided alike. Write `output: "
+    "probabilities`, not `output: logits`. If they are logits, apply the sigmoid in a `postprocess` too."
+)
 
 
 class Scores(OneClass):
@@ -137,20 +142,35 @@ class Logits(Scores):
     name = "logits"
 
     def probabilities(self, scores: Array) -> Array:
-        single = scores.shape[1] == 1
-        return np.asarray(special.expit(np.hstack([-scores, scores])) if single else special.softmax(scores, axis=1))
+        if scores.shape[1] == 1:
+            scores = np.hstack([np.zeros_like(scores), scores])
+        odds = np.exp(-compressed(scores.max(axis=1, keepdims=True) - scores, KNEE_NEAR_0))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def scores(self, probabilities: Array) -> Array:
-        logs = np.log(np.maximum(probabilities, 1e-300))
+        logs = log_of(probabilities)
         return np.asarray(logs[:, 1] - logs[:, 0] if self._width == 1 else logs)
+
+    def log_odds(self, outputs: Array) -> Array:
+        """One minus the highest probability may round to 0, so that class's rest is summed from the others."""
+        logs, highest = log_of(outputs), np.arange(outputs.shape[1]) == outputs.argmax(axis=1)[:, None]
+        rest = np.log1p(-np.where(highest, 0, outputs))
+        rest[highest] = np.logaddexp.reduce(np.where(highest, -np.inf, logs), axis=1)
+        return np.asarray(logs - rest)
+
+    def log_likelihoods(self, outputs: Array, labels: Array) -> Array:
+        return log_of(np.take_along_axis(outputs, labels[:, None], axis=1))
 
     def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
         scores = np.concatenate([self._matrix(*batch) for batch in batches])
-        if scores.shape[1] > 1 and _look_like_probabilities(scores).all():
-            raise InvarianceError(
-                "its scores are from 0 to 1 and sum to 1 on every row, so a second softmax would flatten them. "
-                "Write `output: probabilities`, not `output: logits`."
-            )
+        if not _look_like_probabilities(scores).all():
+            return
+        if scores.shape[1] == 1:
+            raise InvarianceError(ALL_WITHIN_0_AND_1)
+        raise InvarianceError(
+            "its scores are from 0 to 1 and sum to 1 on every row, so a second softmax would flatten them. "
+            "Write `output: probabilities`, not `output: logits`."
+        )
 
 
 class Probabilities(Scores):

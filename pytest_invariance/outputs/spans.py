@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed, plural, shortened, unknown
 from pytest_invariance.data.columns import objects, python_value, untensored
 from pytest_invariance.data.dataset import Batch
@@ -137,7 +137,7 @@ class Spans(OutputKind):
 
         def quoting(span: Span, index: int) -> Span:
             if span.column and span.column not in inputs:
-                raise InvarianceError(f"a span's `column`: {unknown('input', span.column, inputs)}")
+                raise InvarianceError(f"a span's `column`: {unknown('input', span.column, cells(inputs))}")
             names = [span.column] if span.column else texts
             found = [text for name in names if isinstance(text := batch[name][index], str)]
             if found and span.end > (longest := max(map(len, found))):

@@ -76,7 +76,9 @@ class Text(OutputKind):
     def read_labels(self, labels: Column) -> Array:
         if labels.ndim > 1 or not all(map(pd.api.types.is_scalar, labels)):
             raise InvarianceError("a label holds several values, and `output: text` needs one string a row.")
-        return objects(name_of(label).strip() for label in labels)
+        if is_missing(labels).all():
+            raise InvarianceError("every label is empty. Name the column of right answers in data.label.")
+        return objects("" if is_gap(label) else name_of(label).strip() for label in labels)
 
 
 def _unwrapped(row: Any) -> Any:

@@ -134,6 +134,10 @@ class Values(OutputKind):
         return Values(self.options).show(label).text
 
 
+def _without_infinite_ends(intervals: Array) -> Array:
+    return np.where(np.isinf(intervals), 0, intervals)
+
+
 class Intervals(Values):
     """A lower and an upper end: along the last axis, or as a pair of arrays."""
 
@@ -155,6 +159,31 @@ class Intervals(Values):
         if np.all(ends[..., 0] > ends[..., 1]) and count > 1:
             raise InvarianceError("every lower end is above its upper end. Return them as (lower, upper).")
         return ends[:, 0] if ends.shape[1:] == (1, 2) else ends
+
+    def invalid(self, outputs: Array) -> Array:
+        """An end may be infinite: a conformal interval from few rows is."""
+        return np.asarray(~((outputs[..., 0] < np.inf) & (outputs[..., 1] > -np.inf)).reshape(len(outputs), -1).all(1))
+
+    def inspect(self, batches: Sequence[tuple[Any, int]]) -> None:
+        if all(np.isinf(self.read(*batch)).all() for batch in batches):
+            raise InvarianceError(
+                "every interval is infinite at both ends, and covers anything. Calibrate on more rows."
+            )
+
+    def change(self, observed: Array, expected: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            moves = np.abs(difference(observed, expected))
+        return reduced(np.max, np.where(observed == expected.reshape(observed.shape), 0, moves))
+
+    def scale(self, outputs: Array) -> Array:
+        return super().scale(_without_infinite_ends(outputs))
+
+    def moved_scale(self, observed: Array, clean: Array) -> Array:
+        return super().moved_scale(_without_infinite_ends(observed), _without_infinite_ends(clean))
+
+    def level(self, outputs: Array, focus: int | None) -> Array:
+        """The mean of the finite ends."""
+        return super().level(np.where(np.isinf(outputs), np.nan, outputs), focus)
 
     def read_labels(self, labels: Column) -> Array:
         return Values(self.options).read_labels(labels)

@@ -114,6 +114,7 @@ class ContractTest(pytest.Function):
     def _rerun(self) -> str:
         options = {name: self.config.getoption(f"invariance_{name}") for name in ("checkpoint", "seed", "device")}
         given = [f"--invariance-{name}={value}" for name, value in options.items() if value is not None]
+        given += [f"--invariance-{name}" for name in ("full", "redact") if self.config.getoption(f"invariance_{name}")]
         return shlex.join(["pytest", f"{shown_path(self.path)}::{self.name}", *given])
 
 

@@ -12,10 +12,11 @@ from typing import Any
 
 import pytest
 
+from pytest_invariance._support.discovery import contract_like_files, is_contract
 from pytest_invariance._support.redaction import REDACTED
-from pytest_invariance._support.wording import plural, shortened
+from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.errors import InvarianceError, shown_path
-from pytest_invariance.plugin.options import option
+from pytest_invariance.plugin.options import REPORT_FORMATS, option
 from pytest_invariance.report.failure import failure_lines
 from pytest_invariance.report.figures import headline, printable
 from pytest_invariance.report.formats import write_report
@@ -127,9 +128,27 @@ class VerdictCollector:
             checks=[self.verdicts[name] for name in names if name in self.verdicts],
         )
 
+    def with_passed_over(self, report: Report) -> Report:
+        """Lists the contracts that were never collected, so that a lost shard is noticed. With no other, it is red."""
+        config, collected = self.config, {contract_of(name) for name in [*report.not_run, *self.verdicts]}
+        files = sorted(set(contract_like_files(config.rootpath, config.getini("norecursedirs"))) - collected)
+        contracts, misnamed = [name for name in files if is_contract(name)], [n for n in files if not is_contract(n)]
+        report = report.model_copy(update={"not_run": [*report.not_run, *contracts]})
+        # An ini key asks for a report on every run, even one that names a single unit test.
+        asked_now = any(config.getoption(f"invariance_{name}") for name in REPORT_FORMATS)
+        if collected or not (asked_now or config.args_source != pytest.Config.ArgsSource.ARGS):
+            return report
+        parts = [
+            "A report was asked for, and no contract was collected.",
+            contracts
+            and f"Passed over: {listed(contracts)}. Name them to pytest, or add their folders to `testpaths`.",
+            misnamed and f"A contract's name must end in .contract.yaml, unlike {listed(misnamed)}.",
+        ]
+        return report.model_copy(update={"problems": [" ".join(part for part in parts if part)]})
+
     def write(self, report: Report, destinations: Mapping[str, Path]) -> Report:
         """Stores the recorded baselines and the reports, and returns the report with what went wrong."""
-        report = report.model_copy(update={"problems": list(self._store_records())})
+        report = report.model_copy(update={"problems": [*report.problems, *self._store_records()]})
         if option(self.config, "checkpoint") and not self.verdicts:
             report.problems.append("--invariance-checkpoint tested nothing: no contract's check was run.")
         for name, path in destinations.items():
@@ -145,7 +164,7 @@ class VerdictCollector:
         if option(self.config, "record") and not self.records:
             yield (
                 "--invariance-record recorded nothing. It needs `baseline: {recorded: FILE}` in the contract, "
-                "and a check with `max_regression` that can be measured."
+                "and a check with `max_regression` that does not fail."
             )
         for path, records in self.records.items():
             try:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_invariance._support.discovery import is_contract
 from pytest_invariance.plugin import hookspecs
 from pytest_invariance.plugin.options import add_options
-from pytest_invariance.plugin.reporter import CollectedIds, Reporter, clear_after_failed_start, is_contract
+from pytest_invariance.plugin.reporter import CollectedIds, Reporter, clear_after_failed_start
 
 if TYPE_CHECKING:
     from pytest_invariance.registry import Registry

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, 
 
 import pytest
 
+from pytest_invariance._support.discovery import is_contract
 from pytest_invariance._support.redaction import redacting
 from pytest_invariance._support.usercode import format_user_error
-from pytest_invariance.plugin.reporter import is_contract
 
 
 @contextmanager

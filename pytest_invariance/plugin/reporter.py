@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_invariance._support.discovery import is_contract
 from pytest_invariance.plugin.options import REPORT_FORMATS, path_option, seed_option
 
 if TYPE_CHECKING:
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
 
 _COLLECTED_IDS = "invariance_roll"
 _STOPPED_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
-
-
-def is_contract(name: str) -> bool:
-    """Of a file's name, or of a node id."""
-    return name.partition("::")[0].lower().endswith((".contract.yaml", ".contract.yml"))
 
 
 def _destinations(config: pytest.Config) -> dict[str, Path]:
@@ -120,6 +116,8 @@ class Reporter:
         if self.config.option.collectonly or not (self._collector or self.collected.ids or asked):
             return
         report = self.collector.report(self.collected.ids, interrupted=session.exitstatus in _STOPPED_SHORT)
+        if self.destinations and not report.interrupted:
+            report = self.collector.with_passed_over(report)
         self._report = self.collector.write(report, self.destinations)
         if self._report.problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -10,7 +10,7 @@ from typing import Any
 
 from xdist.scheduler import LoadScheduling
 
-from pytest_invariance.plugin.reporter import is_contract
+from pytest_invariance._support.discovery import is_contract
 
 
 def bundles(ids: Sequence[str], workers: int) -> list[tuple[str, int] | None]:

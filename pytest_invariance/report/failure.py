@@ -72,7 +72,7 @@ def _results(verdict: Verdict) -> list[Line]:
 
 def _mark(result: Result) -> tuple[str, Style]:
     if result.breaks_check:
-        return "FAIL", "red"
+        return ("known", "yellow") if result.known else ("FAIL", "red")
     return ("ok", None) if result.status == "pass" else (result.status, "yellow")
 
 

@@ -118,7 +118,8 @@ def tightest(verdict: Verdict) -> Result | None:
         scale = min(limit, 1 - limit) if result.percent and result.rule == "min" else limit
         return (result.room or 0) / (abs(scale) or 1e-9)
 
-    return min((result for result in verdict.results if result.status == "pass"), key=share_of_room, default=None)
+    passed = [result for result in verdict.results if result.status == "pass"]
+    return min(passed or [each for each in verdict.results if each.slice is None], key=share_of_room, default=None)
 
 
 def coverage_text(verdict: Verdict) -> str:

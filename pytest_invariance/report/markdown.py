@@ -11,12 +11,22 @@ from collections.abc import Iterator, Sequence
 from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report import figures
 from pytest_invariance.report.failure import failure_lines, remarks
-from pytest_invariance.report.overview import STATUSES, cautions, naming, outcome, tally, tested, unjudged, worst_first
+from pytest_invariance.report.overview import (
+    STATUSES,
+    cautions,
+    excuses,
+    naming,
+    outcome,
+    tally,
+    tested,
+    unjudged,
+    worst_first,
+)
 from pytest_invariance.results.report import Report
 from pytest_invariance.results.verdict import Verdict
 
 # In bytes, and under 60,000 in all, so that it fits a comment however its characters are counted.
-_ROOM = {"cautions": 4_000, "table": 16_000, "failures": 27_000, "notes": 5_000, "tested": 5_000}
+_ROOM = {"cautions": 4_000, "table": 16_000, "excuses": 4_000, "failures": 23_000, "notes": 5_000, "tested": 5_000}
 _ROOM_FOR_A_FAILURE = 6_000
 _SIGNS = {"bad": "❌", "warn": "⚠️", "good": "✅"}
 _REST = "in the HTML and JSON reports"
@@ -29,12 +39,16 @@ def as_markdown(report: Report) -> str:
     rows = _fitted([_row(*pair) for pair in named], _ROOM["table"], "check")
     failures = [_failure(name, check) for name, check in named if check.fails_build]
     notes = [line for name, check in named if not check.fails_build for line in _notes(name, check)]
+    excused = [
+        f"- {_SIGNS['warn']} {_code(name)} {_code(text, 600)}" for name, check in named for text in excuses(check)
+    ]
     sections = [
         f"## {_SIGNS[result.tone]} Model contracts: {result.text[0].lower()}{result.text[1:]}",
         " · ".join(mark.text for mark in tally(report)),
         _fitted(warnings, _ROOM["cautions"], "caution"),
         rows
         and f"| Status | Check | Metric | Value | Limit | Evidence |\n| --- | --- | --- | --: | --- | --- |\n{rows}",
+        _fitted(excused, _ROOM["excuses"], "excuse"),
         _fitted(failures, _ROOM["failures"], "failure"),
         _folded("Reasons, approvals and notes", _fitted(notes, _ROOM["notes"], "note")),
         _folded("What was tested", _fitted(list(_tested(report)), _ROOM["tested"], "line")),

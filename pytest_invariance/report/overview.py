@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pytest_invariance._support.wording import listed, plural
+from pytest_invariance.report.figures import evidence_text, limit_text, value_text
 from pytest_invariance.results.report import Report, contract_of, name_of_check
 from pytest_invariance.results.verdict import Result, Status, Verdict
 
@@ -33,9 +34,9 @@ _COUNTED: dict[Status, str] = {
     "skipped": "skipped",
     "pass": "passed",
 }
+_MOST_EXCUSES = 3
 _UNJUDGED = {
     "too_few": "with too few rows for the limit",
-    "excused": "excused as sampling noise",
     "undefined": "undefined",
 }
 
@@ -61,12 +62,22 @@ def tally(report: Report) -> list[Mark]:
     return [*marks, Mark(f"{len(report.not_run):,} did not run", "warn")] if report.not_run else marks
 
 
+def not_run_text(report: Report, most: int = 0) -> str:
+    """Whole contracts are always named, and single checks up to `most`."""
+    files = [name for name in report.not_run if name == contract_of(name)]
+    checks = [name for name in report.not_run if name != contract_of(name)]
+    parts = [
+        checks and f"{plural(len(checks), 'check')} did not run" + (f": {listed(checks, most=most)}" if most else ""),
+        files and f"{plural(len(files), 'contract')} did not run: {listed(files)}",
+    ]
+    return "; ".join(part for part in parts if part)
+
+
 def cautions(report: Report) -> Iterator[Mark]:
     """What a reader must know before trusting the figures."""
     yield from (Mark(problem, "bad") for problem in report.problems)
     if report.not_run:
-        names = listed(report.not_run)
-        yield Mark(f"This run is partial. {plural(len(report.not_run), 'check')} did not run: {names}", "warn")
+        yield Mark(f"This run is partial. {not_run_text(report, most=8)}", "warn")
     if report.interrupted:
         yield Mark("pytest stopped before the end, so this report may lack checks.", "warn")
     yield from (Mark(note, "warn") for note in report.notes)
@@ -74,10 +85,21 @@ def cautions(report: Report) -> Iterator[Mark]:
         yield Mark("Redacted: rows are given by number, never by content.", "warn")
 
 
+def excuses(verdict: Verdict) -> Iterator[str]:
+    """The values that are past a limit and were taken for sampling noise, the furthest first."""
+    excused = sorted((each for each in verdict.results if each.status == "excused"), key=lambda each: each.room or 0)
+    for each in excused[:_MOST_EXCUSES]:
+        figures = f"{each.title} {value_text(each)}, {limit_text(each)}; {evidence_text(each)}"
+        yield f"excused as sampling noise: {each.slice or 'the whole set'} has {figures}"
+    if rest := excused[_MOST_EXCUSES:]:
+        yield f"also excused: {listed(dict.fromkeys(each.slice or 'the whole set' for each in rest), most=40)}"
+
+
 def unjudged(verdict: Verdict) -> Iterator[str]:
-    """What a passing check saw and did not fail for."""
+    """What a check saw and could not judge."""
     for status, words in _UNJUDGED.items():
-        if names := dict.fromkeys(result.slice for result in verdict.results if result.status == status):
+        results = [result for result in verdict.results if result.status == status and not result.breaks_check]
+        if names := dict.fromkeys(result.slice for result in results if result.slice):
             yield f"{plural(len(names), 'slice')} {words}: {listed(names, most=4)}"
     if found := verdict.counterexample:
         yield f"Search found a violation, which no limit forbids: row {found.row}, {found.transform}"

@@ -9,7 +9,7 @@ from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.figures import headline, limit_text, printable, room_text, tightest, value_text
 from pytest_invariance.report.lines import Line, Style, aligned
-from pytest_invariance.report.overview import unjudged
+from pytest_invariance.report.overview import excuses, not_run_text, unjudged
 from pytest_invariance.results.report import Report, contract_of
 from pytest_invariance.results.verdict import Verdict
 
@@ -32,7 +32,7 @@ def summary_lines(report: Report, width: int = 100) -> list[Line]:
             *(Line(text, style) for text, (_, style) in zip(table, rows, strict=True)),
         ]
     if report.not_run:
-        lines.append(Line(f"A partial run: {plural(len(report.not_run), 'check')} did not run.", "yellow"))
+        lines.append(Line(printable(f"A partial run: {not_run_text(report)}."), "yellow"))
     return lines
 
 
@@ -55,3 +55,4 @@ def _rows(verdict: Verdict, width: int) -> Iterator[tuple[list[str], Style]]:
         yield [mark, name, result.title, value_text(result), limit_text(result), tail], style
     if verdict.status == "pass":
         yield from ((["", f"  {note}"], "light") for note in [*remarks(verdict), *unjudged(verdict)])
+    yield from ((["", f"  {note}"], "yellow") for note in excuses(verdict))

@@ -61,6 +61,8 @@ class Result(StoredModel):
     """The limit that decided the status, or else the one with the least room left."""
     room: float | None = None
     """The distance to that limit, in the metric's units: negative once it is broken."""
+    known: bool = False
+    """Whether it failed, and `known_failure` excuses every limit that it broke."""
     complete: bool = True
     baseline: float | None = None
     regression: Difference | None = None
@@ -83,6 +85,7 @@ class Result(StoredModel):
 
 def first_to_explain(broken: Sequence[Result]) -> Result | None:
     """The one to explain: the first metric's, on the whole set or else on its worst slice."""
+    broken = [result for result in broken if not result.known] or broken
     own = [result for result in broken if result.metric == broken[0].metric]
     return min(own, key=lambda result: (result.slice is not None, result.room or 0), default=None)
 

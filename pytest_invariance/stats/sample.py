@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.stats.intervals import Bounds, effective_size, mean_bounds
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Partition:
     """For every row of the data, the index of its slice, or -1."""
     stopped_early: frozenset[int] = frozenset()
     """The slices of which `codes` holds only the rows that were read before the check stopped."""
+
+    def counts(self, rows: Array | slice = slice(None)) -> Array:
+        """How many of `rows` each slice holds."""
+        return np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)[1:]
 
     def split(self, rows: Array) -> Iterator[tuple[int, Array]]:
         """Each slice that holds some of `rows`, with their positions in it, in order."""
@@ -96,24 +101,35 @@ class Sample:
         return distinct_count(self.rows)
 
     @cached_property
-    def unit_count(self) -> int:
-        return self.row_count if self.population.groups is None else len(np.unique(self.units))
+    def _unit_codes(self) -> Array | None:
+        """None where each score is a unit of its own."""
+        if self.population.groups is None and self.row_count == len(self.rows):
+            return None
+        return np.unique(self.units, return_inverse=True)[1]
+
+    def unit_totals(self, values: Array) -> Array:
+        """The weighted sum of `values` within each independent unit."""
+        weighted = self.weighted(np.asarray(values, float))
+        return weighted if self._unit_codes is None else np.bincount(self._unit_codes, weighted)
+
+    @cached_property
+    def unit_sizes(self) -> Array:
+        return self.unit_totals(np.ones(len(self.rows)))
 
     @cached_property
     def effective_size(self) -> float:
-        """The number of independent units. With weights, Kish's effective size: (Σw)² / Σw² over the units."""
-        if self.weights is None:
-            return self.unit_count
-        totals = np.bincount(np.unique(self.units, return_inverse=True)[1], self.weights)
-        return float(totals.sum() ** 2 / (totals**2).sum())
+        """The number of independent units, or fewer where they differ in size or weight."""
+        return effective_size(self.unit_sizes)
 
-    def unit_means(self, values: Array) -> Array:
-        """One value for each unit, whose mean is `mean(values)` and whose spread gives its cluster-robust error."""
-        _, codes = np.unique(self.units, return_inverse=True)
-        if self.weights is None and codes.max() + 1 == len(values):
-            return values
-        mean, total = self.mean(values), len(values) if self.weights is None else self.weights.sum()
-        return np.asarray(mean + np.bincount(codes, self.weighted(values - mean)) * (codes.max() + 1) / total)
+    def mean_bounds(self, values: Array, span: tuple[float, float], alpha: float) -> Bounds:
+        """Bounds of `mean(values)`, for values that cannot leave `span`."""
+        counted = self.unit_sizes > 0
+        sizes = self.unit_sizes[counted]
+        return mean_bounds(self.unit_totals(values)[counted] / sizes, sizes, span, alpha)
+
+    def ungrouped(self) -> Sample:
+        """The same scores, with each row a unit of its own."""
+        return Sample(self.scores, self.rows, replace(self.population, groups=None))
 
 
 def distinct_count(ordered: Array) -> int:

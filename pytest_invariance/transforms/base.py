@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 from pydantic import Field
 
 from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch, Dataset
@@ -58,6 +59,10 @@ class Transform(Step):
     def columns_named(self) -> list[str]:
         return []
 
+    def values_sought(self) -> Mapping[str, Sequence[Any]]:
+        """By column, the values whose rows it edits."""
+        return {}
+
     def check(self, data: Dataset) -> None:
         """Refuses data that it cannot act on, before the model is run."""
 
@@ -88,7 +93,7 @@ class Transform(Step):
         if name not in data.inputs:
             raise InvarianceError(
                 f"{self.name} edits the column {name}, which the model does not read, so it would change nothing. "
-                f"The inputs from {data.name} are {listed(data.inputs)}."
+                f"The inputs from {data.name} are {listed(cells(data.inputs))}."
             )
 
 
@@ -119,7 +124,9 @@ class ColumnTransform(Transform):
             return self.column
         names = [name for name, input_ in data.inputs.items() if input_.name in (self.input_types or [input_.name])]
         if len(names) != 1:
-            raise InvarianceError(f"{self.name} needs `column`, to say which input of {data.name}: {listed(names)}.")
+            raise InvarianceError(
+                f"{self.name} needs `column`, to say which input of {data.name}: {listed(cells(names))}."
+            )
         return names[0]
 
     def check(self, data: Dataset) -> None:

@@ -12,6 +12,8 @@ from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance.data.columns import as_slice
 from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.data.inputs.cells import as_cell, refuse_absent, refuse_other_spellings
+from pytest_invariance.errors import about
 from pytest_invariance.schema.parameters import Fixed
 from pytest_invariance.transforms.base import Transform
 from pytest_invariance.transforms.draws import Draws
@@ -104,6 +106,16 @@ class Chain:
     def bound(self, data: Dataset, rows: Array | None = None) -> Chain:
         covered = np.arange(len(data)) if rows is None else rows
         return Chain(tuple(step.bound(data).within(covered, data) for step in self.steps))
+
+    def refuse_values_missed(self, data: Dataset, rows: Array) -> None:
+        """A value that no row has, or that some rows spell otherwise, would leave a part of the claim untested."""
+        sought = [step.values_sought() for step in self.steps]
+        for name in dict.fromkeys(name for own in sought for name in own):
+            with about(f"{data.name}: {self}, on the column {name}"):
+                column = data.cells(name)
+                values = [as_cell(value, column) for own in sought for value in own.get(name, ())]
+                refuse_absent(column, values, "To bring in a new value, use `set`.")
+                refuse_other_spellings(column[rows], values, "add a step for the other")
 
     def draw(self, rows: Array, keys: Array | int) -> list[Draws]:
         """`keys` stands for the seed, the check and the draw's number: one for all rows, or one a row."""

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from pytest_invariance._support.lazy import np, pd
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.seeding import globals_restored, seed_globals
 from pytest_invariance._support.usercode import Function, guarded
 from pytest_invariance._support.wording import listed, named_rows, unknown
@@ -84,7 +85,7 @@ class RowTransform(Transform):
         if not isinstance(new, Mapping | pd.Series):
             raise InvarianceError(f"a {type(new).__name__} is not a row. Return a dict of columns, or set `column`.")
         if strays := [name for name in dict(new) if name not in batch.columns]:
-            raise InvarianceError(unknown("input", strays[0], batch.columns))
+            raise InvarianceError(unknown("input", strays[0], cells(batch.columns)))
         return dict(new)
 
 
@@ -166,7 +167,7 @@ class Paired(Transform):
         others = [name for name in data.inputs if name != self.column]
         if not self.replaces and len(others) != 1:
             raise InvarianceError(
-                f"paired needs `replaces`, to say which input {self.column} is for: {listed(others)}."
+                f"paired needs `replaces`, to say which input {self.column} is for: {listed(cells(others))}."
             )
         return self.replaces or others[0]
 

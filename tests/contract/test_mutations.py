@@ -30,7 +30,7 @@ checks:
     expect: {rises: {class: high, by: 0.1}}
     min: {mean_effect: 0.1}
     marks: [slow]
-  c: {costs: {low: {high: 1}}, max: {cost: 1, ece: 0.1}, bins: 10, known_failure: later}
+  c: {costs: {low: {high: 1}}, max: {cost: 1, ece: 0.1}, bins: 10, known_failure: {ece: later}}
 controls:
   constant: {fails: [b]}
   leaky: {args: {hidden: 4}, error: dropout}

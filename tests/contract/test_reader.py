@@ -173,7 +173,7 @@ def test_extends_overrides_key_by_key_and_keeps_each_files_paths(repo):
 
 def test_naming_another_source_replaces_the_source(repo):
     model = "factory: m:Net, checkpoint: a.pt, args: {n: 1}, output: values, preprocess: m:encode"
-    repo.contract("it: {max: {mae: 1}}", model, LABELLED, "baseline: {predict: old:predict}")
+    repo.contract("it: {max_regression: {mae: 1}}", model, LABELLED, "baseline: {predict: old:predict}")
     baseline = repo.read().baseline
     assert (baseline.factory, baseline.checkpoint, baseline.args, str(baseline.preprocess)) == (
         None,

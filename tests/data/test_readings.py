@@ -143,14 +143,15 @@ def test_a_reference_level_behind_a_function_is_not_taken_for_a_missing_cell(rep
 @pytest.mark.parametrize("unknown", ["ignore", "error"])
 @pytest.mark.parametrize("space", ["", " "])
 @pytest.mark.parametrize("as_missing", [False, True])
-def test_a_question_mark_among_words_is_read_as_in_training(repo, as_missing, space, unknown):
-    rows = f"{5 if as_missing else 1},{space}?\n3,{space}glass\n5,{space}wood\n5,{space}wood\n"
+@pytest.mark.parametrize("word", ["?", "Unknown"])
+def test_a_marker_among_words_is_read_as_in_training(repo, word, as_missing, space, unknown):
+    rows = f"{5 if as_missing else 1},{space}{word}\n3,{space}glass\n5,{space}wood\n5,{space}wood\n"
     file = repo.write("data.csv", "y,kind\n" + rows * 5)
     steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown=unknown), LinearRegression()
-    train(pd.read_csv(file, na_values=[f"{space}?"] if as_missing else []), *steps)
+    train(pd.read_csv(file, na_values=[space + word] if as_missing else []), *steps)
     verdict = repo.verdict(EXACT, PICKLED, LABELLED)
     assert verdict.status == "pass", verdict.error
-    assert any("`?` in kind as a missing cell" in note for note in verdict.notes) == as_missing
+    assert any(f"`{word}` in kind as a missing cell" in note for note in verdict.notes) == as_missing
 
 
 def test_a_question_mark_that_a_function_does_not_know_is_asked_about(repo):

@@ -36,11 +36,15 @@ def record(repo):
 def test_a_regression_has_paired_bounds_and_names_its_rows(repo):
     verdict = repo.verdict("max_regression: {accuracy: 1%}", SCORES, LABELLED, LIVE)
     accuracy = result(verdict, "accuracy")
+    # Gaffke's bounds by resampling: 8 rows broken, 1 fixed and 191 alike, and one more row for the worse.
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet([8, 2, 191], 50_000), rng.dirichlet([9, 1, 191], 50_000)
+    resampled = [np.quantile(own @ [1, -1, 0], level) for own, level in zip(shares, (0.05, 0.95), strict=True)]
     assert (accuracy.status, accuracy.value, accuracy.baseline) == ("fail", 0.96, 0.995)
-    assert [*accuracy.regression.model_dump().values()] == approx([0.035, 0.007946, 0.061361], abs=1e-6)
+    assert [*accuracy.regression.model_dump().values()] == approx([0.035, *resampled], abs=2e-3)
     assert (verdict.shift.broken_rows, verdict.shift.mended_rows) == (list(range(8)), [8])
     assert "baseline   yes 0.900" in printed(verdict)
-    assert "may worsen by 1 point   3.5 points worse than baseline 99.5%, 90% CI [0.79, 6.1]" in printed(verdict)
+    assert "may worsen by 1 point   3.5 points worse than baseline 99.5%, 90% CI [0.43, 6.5]" in printed(verdict)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "recall", "f1", "nll", "brier", "class_bias"])
@@ -125,21 +129,23 @@ def test_levels_of_evidence_against_the_baseline(repo):
             ("significant", 0),
             ("observed", "2%"),
             ("proven", "2%"),
-            ("proven", "3%"),
+            ("proven", "4%"),
         ]
     ]
     assert statuses == ["fail", "excused", "pass", "fail", "pass"]
 
 
 def test_degradation_is_against_the_same_rows_untransformed(repo):
-    verdict = repo.verdict("nuisance: {swap: {new: [0.9, 0.3]}}, max_degradation: {accuracy: 2%}", SCORES, LABELLED)
+    verdict = repo.verdict(
+        "nuisance: {set: {new: 0.3}}, where: {new: 0.9}, max_degradation: {accuracy: 2%}", SCORES, LABELLED
+    )
     accuracy = result(verdict, "accuracy")
     assert (accuracy.status, accuracy.rows, accuracy.value, accuracy.untransformed) == ("fail", 192, 0, 1)
 
 
 CHECKS = """
     noisy: {nuisance: {noise: {column: new, std: 0.02}}, draws: 2, max_regression: {mean_change: 0, ece: 0}}
-    right: {max_regression: {accuracy: 0}, max: {disagreement_rate: 0}}
+    right: {evidence: observed, max_regression: {accuracy: 0}, max: {disagreement_rate: 0}}
     """
 
 

@@ -17,7 +17,7 @@ def control(repo):
     repo.table(x=x, y=rng.random(1000) < 1 / (1 + np.exp(-x)))
     repo.model("d.x")
     repo.model("np.sin(9 * d.x)", "wavy")
-    repo.model("np.random.rand(len(d))", "leaky")
+    repo.model("np.random.randn(len(d))", "leaky")
 
     def control(text, model="model"):
         repo.contract(

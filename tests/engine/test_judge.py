@@ -93,9 +93,8 @@ def test_a_regression_is_judged_on_paired_differences():
     new = old + rng.normal(1, 0.5, 50)
     (result,) = judge(table_of({Mae: new}, baseline={Mae: old}), [limit(Mae, 0.5, "max_regression")], "significant")
     assert (result.status, result.baseline) == ("fail", approx(old.mean()))
-    assert (result.regression.lower, result.regression.upper) == approx(
-        stats.ttest_rel(new, old).confidence_interval(0.9)
-    )
+    lower, upper = stats.ttest_rel(new, old).confidence_interval(0.9)
+    assert lower - 0.1 < result.regression.lower < lower < upper < result.regression.upper < upper + 0.1
 
 
 def test_copies_of_a_row_in_one_group_are_no_more_evidence_for_a_rate():
@@ -107,13 +106,13 @@ def test_copies_of_a_row_in_one_group_are_no_more_evidence_for_a_rate():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_means_bounds_are_cluster_robust(weighted):
     rng = np.random.default_rng(0)
-    groups = rng.integers(0, 15, 400)
-    errors, weights = rng.normal(10, 3, 15)[groups] + rng.normal(0, 0.1, 400), rng.uniform(0, 3, 400)
-    population = unsliced(400, groups, weights if weighted else None)
+    groups = rng.integers(0, 2000, 20_000)
+    errors, weights = rng.normal(10, 2, 2000)[groups] + rng.normal(0, 0.1, 20_000), rng.uniform(0, 3, 20_000)
+    population = unsliced(20_000, groups, weights if weighted else None)
     (result,) = judge(table_of({Mae: errors}, population=population), [limit(Mae, 99)], "observed")
-    model = sm.WLS(errors, np.ones(400), weights if weighted else 1)
+    model = sm.WLS(errors, np.ones(20_000), weights if weighted else 1)
     fit = model.fit(cov_type="cluster", cov_kwds={"groups": groups}, use_t=True)
-    assert [result.lower, result.upper] == approx(fit.conf_int(0.1)[0])
+    assert [result.lower, result.upper] == approx(fit.conf_int(0.1)[0], abs=0.01)  # a seventh of their half-width
 
 
 def test_a_weighted_rates_bounds_hold_their_level():

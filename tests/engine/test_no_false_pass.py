@@ -24,7 +24,7 @@ def repo(repo):
     ("expression", "output", "words"),
     [
         ("np.where(d.x.between(0.02, 0.04), np.nan, 0.2)", "probabilities", ["NaN", "row 51"]),
-        ("np.where(d.x > 1, np.inf, 0.2)", "logits", ["row 99", "untransformed rows were fine"]),
+        ("np.where(d.x > 1, np.inf, -0.2)", "logits", ["row 99", "untransformed rows were fine"]),
         ("[None] * len(d)", "labels", ["missing"]),
         ("np.c_[d.x, -d.x]", "probabilities", ["`output: logits`"]),
         ("np.full((len(d), 2), 0.4)", "probabilities", ["sum to 1"]),
@@ -117,7 +117,7 @@ def test_an_undefined_metric_fails_the_whole_set_and_is_listed_on_a_slice(repo):
 
 
 def test_a_slice_where_a_class_is_never_decided_has_no_precision(repo):
-    repo.table(x=[1, 1, -1, -1], y=[1, 1, 1, 0], site=list("aabb"))
+    repo.table(x=[1, 1, -1, -1] * 5, y=[1, 1, 1, 0] * 5, site=list("aabb") * 5)
     assert (
         result(repo.verdict("min: {precision: 0.9}, slices: [site]", scores(), LABELLED), "precision", "site=b").status
         == "fail"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from workspace import result
+from workspace import assert_error, result
 
 from pytest_invariance.stats.sequential import SequentialTest
 
@@ -46,7 +46,8 @@ def test_a_sound_model_stops_early_with_no_bound(repo):
     fragile(repo, np.zeros(20_000))
     rate = result(repo.verdict(f"{PUSH}, max: {{flip_rate: 1%}}", SCORES), "flip_rate")
     assert (rate.status, rate.complete, rate.upper, rate.rows) == ("pass", False, None, 1792)
-    assert repo.rows_sent() == 3 * 32 + 2 * 1792  # the probe's three passes, then each row clean and transformed
+    # The probe's three passes, every clean row, the one unusual row of a constant table, and the sample.
+    assert repo.rows_sent() in (3 * 32 + 20_000 + unusual + 1792 for unusual in (0, 1))
     assert result(repo.run(full=True)["it"], "flip_rate").rows == 20_000
 
 
@@ -79,8 +80,10 @@ def test_a_failure_is_exact_and_a_small_slice_is_read_whole(repo):
 
 def test_a_min_stops_early_too(repo):
     fragile(repo, np.zeros(5000), y=np.arange(5000) % 100 == 0)
-    verdict = repo.verdict("min: {accuracy: 80%}", SCORES, "path: data.csv, label: y")
-    assert (verdict.status, verdict.rows_read) == ("pass", 256)
+    verdict = repo.verdict(f"{PUSH}, min: {{accuracy: 80%}}", SCORES, "path: data.csv, label: y")
+    assert (verdict.status, verdict.results[0].rows) == ("pass", 256)
+    clean = result(repo.verdict("min: {accuracy: 80%}", SCORES, "path: data.csv, label: y"), "accuracy")
+    assert (clean.value, clean.rows) == (0.99, 5000)
     assert repo.verdict("min: {accuracy: 99.02%}", SCORES, "path: data.csv, label: y").status == "fail"
 
 
@@ -107,3 +110,47 @@ def test_faults_at_the_end_of_a_sorted_file_are_found(repo):
     fragile(repo, np.arange(20_000) >= 19_000)
     rate = result(repo.verdict(f"{PUSH}, max: {{flip_rate: 1%}}", SCORES), "flip_rate")
     assert (rate.status, rate.value) == ("fail", 0.05)
+
+
+ROWS = np.arange(30_000)
+ODD = ROWS == 12_345
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.where(ODD, np.nan, ROWS % 1000),
+        np.where(ODD, 1e9, np.sin(ROWS)),
+        np.where(ODD, -1e9, np.sin(ROWS)),
+        np.where(ODD, 0, np.cos(ROWS)),
+        np.where(ODD, 5, 2 * (ROWS % 9)),
+        np.where(ODD, "d", np.array(["a", "b", "z"])[ROWS % 3]),
+        np.where(ODD, "a very long note", np.char.add("note ", ROWS.astype(str))),
+    ],
+    ids=["missing", "largest", "smallest", "zero", "rare number", "rare word", "longest"],
+)
+def test_an_unusual_row_is_always_edited(repo, column):
+    repo.table(x=0 * ROWS, other=column)
+    odd = (
+        "d.other.isna()"
+        if column.dtype.kind == "f" and np.isnan(column).any()
+        else f"d.other == {column[ODD].item()!r}"
+    )
+    repo.model(f"np.where((d.x > 0) & ({odd}), np.nan, 0.1)")
+    assert_error(repo.verdict(f"{PUSH}, max: {{flip_rate: 20%}}", SCORES), "NaN", "12345")
+
+
+def test_an_ordinary_clean_row_is_always_predicted(repo):
+    repo.table(x=0 * ROWS, other=ROWS)
+    repo.model("np.where(d.other == 12_345, np.nan, 0.1)")
+    assert_error(repo.verdict(f"{PUSH}, max: {{flip_rate: 20%}}", SCORES), "NaN", "12345")
+
+
+def test_the_unusual_rows_do_not_bias_the_value(repo):
+    """They alone flip: 3% of the data, and most of the rows that are read."""
+    repo.table(x=0 * ROWS, other=np.where(ROWS < 900, np.nan, ROWS))
+    repo.model("np.where((d.x > 0) & d.other.isna(), 0.9, 0.1)")
+    verdict = repo.verdict(f"{PUSH}, max: {{flip_rate: 20%}}", SCORES)
+    rate = result(verdict, "flip_rate")
+    assert (rate.rows, rate.value, rate.complete) == (256, approx(0.03, abs=0.03), False)
+    assert verdict.rows_read > 900

@@ -31,15 +31,16 @@ def test_significant_evidence_over_twenty_slices(repo, flips, rows, status):
     sites = np.repeat(np.arange(20), [rows] + [20] * 19)
     fragile(repo, np.arange(len(sites)) < flips, site=sites)
     check = f"{PUSH}, max: {{flip_rate: 5%}}, slices: [site]"
-    assert result(repo.verdict(check + ", evidence: significant", SCORES), "flip_rate", "site=0").status == status
-    observed = repo.verdict(check, SCORES)
+    assert result(repo.verdict(check, SCORES), "flip_rate", "site=0").status == status
+    observed = repo.verdict(check + ", evidence: observed", SCORES)
     assert (observed.status, "evidence: significant" in printed(observed)) == ("fail", status == "excused")
 
 
-def test_a_slice_too_small_for_a_bound_is_noise(repo):
+def test_a_slice_too_small_for_a_bound_is_not_excused(repo):
     repo.table(x=[0] * 9 + [2], y=[0] * 10)
     repo.model("d.x")
-    assert repo.verdict("max: {mae: 1}, slices: [x], evidence: significant", data=LABELLED).status == "pass"
+    verdict = repo.verdict("max: {mae: 1}, slices: [x]", data=LABELLED)
+    assert (verdict.status, "too few rows to tell" in printed(verdict)) == ("fail", True)
 
 
 @pytest.mark.parametrize("answer", ["d.x", "d.x - 1", "d.x.astype(str)"])
@@ -113,7 +114,7 @@ def test_slices_and_filters_read_the_original_row(repo):
     repo.table(x=[0, 1, 2], y=[0, 1, 1])
     repo.model("d.x / 2")
     verdict = repo.verdict(f"{PUSH}, max: {{max_change: 0}}, slices: [x], where: {{y: high}}", NAMED, LABELLED)
-    assert [(each.slice, each.rows) for each in verdict.results] == [(None, 1), ("x=2", 1)]
+    assert [(each.slice, each.rows) for each in verdict.results] == [(None, 1), ("x=1", 0), ("x=2", 1)]
 
 
 def test_the_row_is_the_unit_over_draws_and_the_group_over_rows(repo):
@@ -122,9 +123,11 @@ def test_the_row_is_the_unit_over_draws_and_the_group_over_rows(repo):
     verdict = repo.verdict(check, SCORES)
     rate = result(verdict, "flip_rate")
     assert (rate.rows, rate.value, value(verdict, "max_change")) == approx((200, 0.1, 0.8), abs=0.015)
-    assert rate.upper == approx(clopper_pearson(200 * rate.value, 200, 0.05).upper)
+    # A row's mean over its draws varies less than a 0 or a 1, and far more than 20 independent rows.
+    assert clopper_pearson(2000 * rate.value, 2000, 0.05).upper < rate.upper
+    assert rate.upper < clopper_pearson(200 * rate.value, 200, 0.05).upper
     grouped = result(repo.verdict(check, SCORES, "path: data.csv, group: customer"), "flip_rate")
-    assert (grouped.rows, grouped.upper) == approx((200, clopper_pearson(20 * rate.value, 20, 0.05).upper))
+    assert (grouped.rows, grouped.upper) == approx((200, clopper_pearson(20 * rate.value, 20, 0.05).upper), abs=0.04)
 
 
 def test_direction_counts_only_rows_with_room(repo):

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 from torchmetrics.functional.classification import multiclass_calibration_error
 from workspace import result, value
 
-from pytest_invariance.stats.intervals import clopper_pearson, jackknife, paired, student_t
+from pytest_invariance.stats.intervals import clopper_pearson, folded_normal_lower, jackknife, mean_bounds
 
 LABELLED = "path: data.csv, label: y"
 
@@ -74,9 +74,8 @@ def test_regression(repo):
     verdict = repo.verdict("max: {mae: 1, rmse: 1, bias: 1}", data=LABELLED)
     expected = [reference.mean_absolute_error(y, x), reference.root_mean_squared_error(y, x), (x - y).mean()]
     assert [each.value for each in verdict.results] == approx(expected)
-    assert result(verdict, "bias").upper == approx(
-        stats.ttest_1samp(x - y, 0, alternative="less").confidence_interval().high
-    )
+    students = stats.ttest_1samp(x - y, 0, alternative="less").confidence_interval().high
+    assert students < result(verdict, "bias").upper < students + 0.05
 
 
 @pytest.mark.parametrize("ends", ["np.c_[d.x - 1, d.x + 1]", "(d.x - 1, d.x + 1)"])
@@ -92,7 +91,7 @@ def test_coverage_includes_the_ends(repo, ends):
 @pytest.mark.parametrize(
     ("confidence", "hits", "expected"),
     [
-        ([0.62] * 100 + [0.9] * 100, [1] * 55 + [0] * 45 + [1] * 80 + [0] * 20, (0.085, 0.031549, 0.138451, 0.031332)),
+        ([0.62] * 100 + [0.9] * 100, [1] * 55 + [0] * 45 + [1] * 80 + [0] * 20, (0.085, 0.031495, 0.138451, 0.031332)),
         ([0.95, 1.0], [1, 0], (0.475,)),
     ],
 )
@@ -108,11 +107,24 @@ def test_clopper_pearson(hits, rows):
     assert clopper_pearson(hits, rows, 0.05) == approx(proportion_confint(hits, rows, 0.1, "beta"))
 
 
-def test_bounds_of_fractions_and_of_differences():
-    assert clopper_pearson(2.4, 200, 0.05) == approx((0.002640, 0.034053), abs=1e-6)
-    assert paired(np.repeat([1, -1, 0], [8, 1, 191]), 0.05) == approx((0.007946, 0.061361), abs=1e-6)
+def test_the_bounds_of_a_mean_of_0s_and_1s_are_clopper_pearsons():
+    bounds = mean_bounds(np.repeat([1.0, 0], [8, 864]), np.ones(872), (0, 1), 0.05)
+    assert bounds == approx(proportion_confint(8, 872, 0.1, "beta"))
+
+
+def test_the_bounds_of_a_mean_are_those_that_resampling_gives():
+    rng = np.random.default_rng(0)
+    values, shares = rng.beta(0.3, 2, 60), rng.dirichlet(np.ones(61), 40_000)
+    resampled = [np.quantile(shares @ np.append(values, end), level) for end, level in [(0, 0.05), (1, 0.95)]]
+    assert mean_bounds(values, np.ones(60), (0, 1), 0.05) == approx(resampled, abs=2e-3)
 
 
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = np.random.default_rng(0).normal(size=20)
-    assert jackknife(lambda keep: values[keep].mean(), np.arange(20), 0.05) == approx(student_t(values, 0.05))
+    half = stats.ttest_1samp(values, 0).confidence_interval(0.9).high - values.mean()
+    assert jackknife(lambda keep: values[keep].mean(), np.arange(20), 0.05) == approx(half)
+
+
+@pytest.mark.parametrize("distance", [2.0, 2.5, 6.0])
+def test_the_folded_normal_bound(distance):
+    assert stats.foldnorm(folded_normal_lower(distance, 1, 0.05)).sf(distance) == approx(0.05, abs=2e-3)

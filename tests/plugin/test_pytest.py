@@ -10,6 +10,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from pytest_invariance.cli.main import main
+from pytest_invariance.cli.project import project_at
 from pytest_invariance.plugin.scheduler import bundles
 
 SCORES = "predict: model:predict, output: probabilities"
@@ -236,3 +238,46 @@ def test_a_checkout_with_no_room_for_a_cache_and_one_line_tracebacks(repo):
     run = repo.pytest("--tb=line", "-W", "default::pytest.PytestCacheWarning")
     assert [check["status"] for check in run.checks.values()] == ["pass", "fail"], run.out
     assert "m.contract.yaml:5: mae 1.5" in run.out and "namespace(" not in run.out
+
+
+def sound_contract(repo, *files):
+    repo.table(x=[0, 1], y=[0, 1])
+    repo.model("d.x")
+    text = repo.contract("it: {max: {mae: 1}}", data="path: data.csv, label: y").read_text()
+    for file in files:
+        repo.write(file, text)
+
+
+def test_a_report_of_no_contract_is_red_and_names_what_was_passed_over(repo):
+    sound_contract(repo, "model_contract.yaml", "env/lib/other.contract.yaml")
+    repo.write("env/pyvenv.cfg", "")
+    repo.write("pytest.ini", "[pytest]\ntestpaths = tests\n")
+    repo.write("tests/test_other.py", "def test_other(): assert 1 + 1 == 2")
+    run = repo.pytest()
+    assert run.code == 1 and "Passed over: m.contract.yaml." in run.out and "unlike model_contract.yaml" in run.out
+    assert project_at(repo.path).why_not_collected(repo.path / "m.contract.yaml").startswith("it is outside")
+    assert project_at(repo.path).why_not_collected(repo.path / "tests/m.contract.yaml") is None
+
+
+def test_a_lost_shard_of_whole_files_is_noticed(repo, capsys):
+    sound_contract(repo, "n.contract.yaml")
+    for name in "mn":
+        assert repo.pytest(f"{name}.contract.yaml").code == 0
+        (repo.path / "report.json").rename(repo.path / f"{name}.json")
+    assert [main(["report", "m.json", "n.json"]), main(["report", "m.json"])] == [0, 1]
+    assert "1 contract did not run: n.contract.yaml" in capsys.readouterr().out
+
+
+def test_a_failing_check_keeps_its_record_and_a_known_failure_is_recorded(repo):
+    sound_contract(repo)
+    repo.model("d.x + 5")
+    check, keys = (
+        "it: {max: {mae: 1}, max_regression: {mae: 1}%s}",
+        ("path: data.csv, label: y", "baseline: {recorded: b.json}"),
+    )
+    repo.contract(check % "", "predict: model:predict, output: values", *keys)
+    run = repo.pytest("--invariance-record", "--invariance-full")
+    assert run.code == 1 and "Not recorded" in run.out and not (repo.path / "b.json").exists()
+    assert run.checks["it"]["rerun"].endswith("--invariance-full")
+    repo.contract(check % ", known_failure: {mae: later}", "predict: model:predict, output: values", *keys)
+    assert repo.pytest("--invariance-record").code == 0 and (repo.path / "b.json").exists()

@@ -105,7 +105,7 @@ def test_credit_model(kitchen):
     assert {verdict.status for verdict in verdicts.values()} == {"pass"}
     refused, bad = risk(test) >= 0.2, test.defaulted == 1
     assert value(verdicts["worth-using"], "cost") == approx(np.mean(4 * (bad & ~refused) + (~bad & refused)))
-    blind = roc_auc_score(bad[test.income.notna()], risk(test.dropna().assign(income=np.nan)))
+    blind = roc_auc_score(bad, risk(test.assign(income=np.nan)))
     assert value(verdicts["copes-without-income"], "auc") == approx(blind)
     assert result(verdicts["lateness-never-helps"], "wrong_way_rate").upper == approx(1 - 0.05 ** (1 / 1500))
 

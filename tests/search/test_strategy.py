@@ -106,3 +106,15 @@ def test_a_strategy_that_keeps_state_is_told_so(edit, repo, search):
     file = edit("st.integers(0, next(calls)).map(str)")
     file.write_text(f"import itertools\ncalls = itertools.count(5)\n{file.read_text()}")
     assert_error(search(OWN, data=TEXT), "edits:edit behaved differently twice")
+
+
+def test_a_pass_says_how_few_rows_it_reached(repo):
+    repo.table(text=[f"row {index}" for index in range(500)])
+    repo.model("[0.1] * len(d)")
+    repo.write("edits.py", "from hypothesis import strategies as st\ndef tails(text): return st.just(text + '!')")
+    check = "nuisance: {strategy: edits:tails}, search: {examples: 5}, max: {counterexamples: 0}"
+    verdict = repo.verdict(
+        check, "predict: model:predict, output: probabilities", "path: data.csv, input: text, type: text"
+    )
+    assert f"The search reached {verdict.results[0].rows} of 500 rows" in verdict.notes[-1]
+    assert (verdict.status, verdict.results[0].rows <= 5) == ("pass", True)

@@ -148,3 +148,21 @@ def test_a_wav_file_that_cannot_seek_is_read(repo):
     repo.table(x=["call.wav"], y=[np.abs(soundfile.read("call.wav")[0]).mean()])
     repo.model("[np.abs(clip).mean() for clip in d]")
     assert repo.verdict("max: {mae: 1e-6}", data="path: data.csv, input: x, type: audio, label: y").status == "pass"
+
+
+def test_a_hugging_face_column_is_read_at_the_rate_that_it_was_cast_to(repo):
+    soundfile.write(repo.path / "a.wav", np.zeros(8000), 8000)
+    repo.write(
+        "clips.py",
+        """
+        import datasets, pathlib, pyarrow
+
+        def load():
+            clip = {"bytes": pathlib.Path("a.wav").read_bytes(), "path": "a.wav"}
+            table = pyarrow.table({"audio": [clip], "y": [16000]})
+            features = datasets.Features(audio=datasets.Audio(16000), y=datasets.Value("int64"))
+            return datasets.Dataset(table, datasets.DatasetInfo(features=features))
+        """,
+    )
+    repo.model("[len(clip) for clip in d]")
+    assert repo.verdict("max: {mae: 0}", data="load: clips:load, input: audio, type: audio, label: y").status == "pass"

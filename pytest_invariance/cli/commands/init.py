@@ -73,7 +73,8 @@ def run(args: argparse.Namespace) -> None:
         raise InvarianceError(f"pytest would not collect {file}. End its name with .contract.yaml.")
     if file.exists():
         raise InvarianceError(f"{file} exists already, and is left as it is. Name another file with --to.")
-    trials, (model, data) = DraftChooser(file, project_at(file.parent)), _given(args)
+    project = project_at(file.parent)
+    trials, (model, data) = DraftChooser(file, project), _given(args)
     with worded_as_flags(trials.guesses), guarded("drafting the contract", ours=True):
         text, left_out = trials.best(args.model, args.data, model, data)
     try:
@@ -86,4 +87,6 @@ def run(args: argparse.Namespace) -> None:
         f"Wrote {name}. Each check is a claim that you, its owner, must confirm.",
         *(f"  left out {check}: {why}" for check, why in left_out.items()),
     ]
+    if why := project.why_not_collected(file):
+        said.append(f"A bare `pytest` would not run it: {why}.")
     print(as_text(paragraph("\n".join([*said, f"Next: pytest {name}"]))))

@@ -30,8 +30,9 @@ class Table:
     """The input and the label of a format that has its own, such as class folders."""
     readings: Mapping[str, list[Reading]] = field(default_factory=dict)
     """For the inputs whose cells may reach the model in another form than `columns` has."""
-    question_marks: Collection[str] = ()
-    """The inputs that hold `?` among words, where the contract does not say how cells are read."""
+    sample_rate: int | None = None
+    gap_words: Collection[tuple[str, str]] = ()
+    """The inputs that hold a word such as `?`, each with that word, unless the contract sets their reading."""
 
 
 class DataFormat(ABC):

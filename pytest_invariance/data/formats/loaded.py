@@ -39,7 +39,7 @@ class Loaded(DataFormat):
             columns, positional = self._columns(data, spec, Usage(spec, named))
         label = "label" if positional and "label" in columns and "label" not in (spec.inputs or ()) else None
         folder = spec.load.place.file.parent if spec.load.place else None
-        return Table(name, columns, digest_of_columns(columns), folder, label=label)
+        return Table(name, columns, digest_of_columns(columns), folder, label=label, sample_rate=_sample_rate(data))
 
     def _columns(self, data: Any, spec: DataSpec, usage: Usage) -> tuple[dict[str, Column], bool]:
         """With whether the columns were named by position."""
@@ -64,6 +64,12 @@ class Loaded(DataFormat):
             return columns_of_records(rows, usage), False
         records = [named_parts(row if isinstance(row, tuple) else [row], spec) for row in rows]
         return columns_of_records(records, usage), True
+
+
+def _sample_rate(data: Any) -> int | None:
+    """The rate that a Hugging Face data set decodes its audio to."""
+    features = data.features.values() if is_instance(data, "datasets", "Dataset") else ()
+    return next(filter(None, (each.sampling_rate for each in features if is_instance(each, "datasets", "Audio"))), None)
 
 
 def _columns_of_parts(parts: tuple[Any, ...], spec: DataSpec, usage: Usage) -> dict[str, Column]:

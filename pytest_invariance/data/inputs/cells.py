@@ -140,6 +140,25 @@ def refuse_misspelling(column: Column, values: Sequence[Any]) -> None:
             raise InvarianceError(f"no row has {quoted(value)}. Did you mean {cell(guess)}?")
 
 
+def refuse_absent(column: Column, values: Sequence[Any], way_out: str) -> None:
+    """A value that no row has would leave a part of the claim untested."""
+    refuse_misspelling(column, values)
+    for value in values:
+        if not matching(column, [value]).any():
+            shown = "a missing cell" if value is None else quoted(value)
+            raise InvarianceError(f"no row has {shown}. It holds {contents(column)}. {way_out}")
+
+
+def refuse_other_spellings(column: Column, values: Sequence[Any], way_out: str) -> None:
+    """Rows that hold a named value in another case or padding would be passed over in silence."""
+    named = {value.strip().casefold(): value for value in values if isinstance(value, str)}
+    for other in distinct(column) if named else ():
+        if isinstance(other, str) and other not in values and (twin := named.get(other.strip().casefold())) is not None:
+            raise InvarianceError(
+                f"it holds {quoted(twin)} as {cell(other)} too. Use one spelling in the data, or {way_out}."
+            )
+
+
 def _is_slip(written: str, real: str) -> bool:
     """Another case or spacing, or one letter dropped, added or out of turn. `site_c` is not a typo for `site_b`."""
     short, long = sorted((re.sub(r"[\s_.-]", "", text.casefold()) for text in (written, real)), key=len)

@@ -62,18 +62,19 @@ class Respelled(Reading):
         return dict(zip(map(_key, self.tidy[rows]), rows.tolist(), strict=True))
 
 
-QUESTION_MARK = "?"
-"""Among words it is a word in every reading, unless the training script passed `na_values="?"`."""
+GAP_WORDS = frozenset({"?", "??", "-", "--", "---", ".", "\\n", "n.a.", "nil", "unknown", "unk", "missing"})
+"""In any case. Among words each is a word in every reading, unless the training script listed it in `na_values`."""
 
 
 @dataclass(frozen=True, eq=False)
-class QuestionMarksMissing(Reading):
+class WordMissing(Reading):
+    word: str
     otherwise: Reading
 
     def of(self, values: Column, rows: Array) -> Column:
         cells = self.otherwise.of(values, rows)
         merged = objects(cells)
-        merged[pd.Series(values).isin([QUESTION_MARK]).to_numpy()] = np.nan  # as pandas marks a gap
+        merged[pd.Series(values).isin([self.word]).to_numpy()] = np.nan  # as pandas marks a gap
         return retyped(merged, cells)
 
 

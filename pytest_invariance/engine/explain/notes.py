@@ -9,13 +9,12 @@ from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.wording import plural
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable, Tally
-from pytest_invariance.expectations.base import Same
 
 
 def notes_on(scorer: Scorer, table: ScoreTable, tally: Tally) -> Iterator[str]:
     check, kind, decided = scorer.check, scorer.kind, table.details.decided
     moving = {step.moves for step in check.chain.steps if step.moves}
-    if len(table) and check.role == "nuisance" and isinstance(check.expectation, Same):
+    if len(table) and check.expects_no_change:
         if not table.tally.any_moved:
             yield "Every output was identical: the model is invariant, or it never saw the edit."
         elif "flip_rate" in check.metrics and decided is not None and len(table) > 1 and np.ptp(decided) == 0:

@@ -35,7 +35,7 @@ class UpperLimit(NamedTuple):
 def upper_limits(limits: Sequence[Limit], metrics: Mapping[str, Metric]) -> list[UpperLimit] | None:
     """None unless every limit is one that a sequential test can settle."""
     found = []
-    for rule, info, value, _ in limits:
+    for rule, info, value, *_ in limits:
         metric, limit = metrics.get(info.name), value if rule == "max" else 1 - value
         if rule not in ("max", "min") or not (isinstance(metric, Mean) and metric.bounded) or limit <= 0:
             return None

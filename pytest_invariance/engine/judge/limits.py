@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
-from pytest_invariance._support.lazy import Array
+from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance._support.wording import plural
 from pytest_invariance.contract.contract import Check, Limit
@@ -25,6 +24,10 @@ REFERENCE_ROLES: dict[Rule, Role] = {"max_regression": "baseline", "max_degradat
 _SEVERITY: list[ResultStatus] = ["pass", "excused", "too_few", "undefined", "fail"]
 _MOST_RESAMPLED_VALUES = 2_000_000
 _MOST_RESAMPLED_SLICES = 200
+_FEWEST_UNITS = 10
+"""Fewer groups than this do not show how groups vary, and fewer rows could show no regression at all."""
+_FEWEST_TO_PROVE = 50
+"""Where scores have no largest value, the bounds of fewer units miss a heavy tail too often."""
 _NOISE = "within sampling noise; `evidence: significant` would excuse it"
 
 
@@ -45,9 +48,10 @@ def past(value: float | None, limit: float, sign: int = 1) -> bool:
 
 
 def judge(table: ScoreTable, limits: Sequence[Limit], evidence: Evidence) -> list[Result]:
-    """One result for each of the table's metrics that has a limit, on the whole set and on each slice with scores."""
+    """One result for each of the table's metrics that has a limit, on the whole set and on each slice."""
     partitions = table.population.partitions
     slice_count = sum(1 for partition in partitions[1:] for _ in partition.split(table.row))
+    changed_rows = table.row[np.flatnonzero(np.diff(table.row, prepend=-1))]
     results = []
     for name, metric in table.metrics.items():
         if not (own_limits := [limit for limit in limits if limit.metric.name == name]):
@@ -57,13 +61,14 @@ def judge(table: ScoreTable, limits: Sequence[Limit], evidence: Evidence) -> lis
         references = {rule: table.by_row(metric, REFERENCE_ROLES[rule]) for rule in rules}
         with guarded(f"the metric {name}", ours=is_built_in(metric)):
             for partition in partitions:
-                for code, chosen in partition.split(whole.rows):
-                    complete = code not in partition.stopped_early
-                    judged = _SliceJudge(metric, evidence, partition.names[code], slice_count, complete)
+                members, changed = dict(partition.split(whole.rows)), partition.counts(changed_rows)
+                for code in np.flatnonzero(partition.counts()).tolist():
+                    chosen, complete = members.get(code, whole.rows[:0]), code not in partition.stopped_early
+                    judged = _SliceJudge(
+                        metric, evidence, partition.names[code], max(slice_count, 1), complete, int(changed[code])
+                    )
                     theirs = {rule: _part(sample, chosen) for rule, sample in references.items()}
-                    result = judged.result(_part(whole, chosen), own_limits, theirs)
-                    if result.rows or result.slice is None:
-                        results.append(result)
+                    results.append(judged.result(_part(whole, chosen), own_limits, theirs))
     return results
 
 
@@ -80,6 +85,7 @@ def judge_count(limit: Limit, value: int, rows: int) -> Result:
         status=status if rows else "undefined",
         rule=limit.rule,
         room=sign * (limit.value - value),
+        known=limit.known_to_fail and status == "fail" and rows > 0,
         note=None if rows else "no row could be judged",
     )
 
@@ -102,6 +108,7 @@ class _SliceJudge:
     slice: str | None
     slice_count: int
     complete: bool
+    changed_rows: int
 
     @property
     def corrected_alpha(self) -> float:
@@ -109,14 +116,24 @@ class _SliceJudge:
         return ALPHA if self.slice is None else ALPHA / self.slice_count
 
     def _value(self, sample: Sample) -> float | None:
-        return _finite(self.metric.reduce(sample)) if len(sample.rows) else None
+        return _finite(self.metric.reduce(sample)) if len(sample.rows) else self.metric.value_of_no_rows
 
-    def _gets_bounds(self, sample: Sample) -> bool:
+    def _bounds(self, sample: Sample, alpha: float, reference: Array | None = None) -> Bounds:
+        """Of the value, or of how much worse it is than that of the `reference` scores."""
+        metric = self.metric
+        if not (metric.has_bounds and self.complete and len(sample.rows) and sample.effective_size):
+            return Bounds()
+        found = (
+            metric.bounds(sample, alpha) if reference is None else metric.difference_bounds(sample, reference, alpha)
+        )
+        return Bounds(*map(_finite, found))
+
+    def _reported_bounds(self, sample: Sample, reference: Array | None = None) -> Bounds:
         """Resampling that would be slow is skipped, unless the verdict depends on it."""
-        cheap = sample.scores.size <= max(_MOST_RESAMPLED_VALUES, 2 * len(sample.scores))
-        if self.slice is not None and self.slice_count > _MOST_RESAMPLED_SLICES and self.metric.over_draws == "pool":
-            cheap = False
-        return self.metric.has_bounds and self.complete and (cheap or self.evidence != "observed")
+        slow = sample.scores.size > max(_MOST_RESAMPLED_VALUES, 2 * len(sample.scores)) or (
+            self.slice is not None and self.slice_count > _MOST_RESAMPLED_SLICES and self.metric.over_draws == "pool"
+        )
+        return Bounds() if slow and self.evidence != "proven" else self._bounds(sample, ALPHA, reference)
 
     def result(self, scores: Sample, limits: list[Limit], references: Mapping[Rule, Sample]) -> Result:
         metric, sample = self.metric, counted(scores)
@@ -135,14 +152,12 @@ class _SliceJudge:
             percent=metric.unit in ("share", "ratio"),
         )
         if value is None:
-            result.status, result.rule = "undefined", limits[0].rule
-            result.note = "it needs rows of more than one class" if len(sample.rows) else "no row could be judged"
+            result.status, result.rule = "undefined" if self.changed_rows else "too_few", limits[0].rule
+            unjudged = "no row could be judged" if self.changed_rows else "the transform changed no row here"
+            result.note = "it needs rows of more than one class" if len(sample.rows) else unjudged
             return result
 
-        @cache
-        def bounds(alpha: float) -> Bounds:
-            return Bounds(*map(_finite, metric.bounds(sample, alpha))) if self._gets_bounds(sample) else Bounds()
-
+        bounds = self._reported_bounds(sample)
         decisions = [
             self._against_reference(limit, scores, references[limit.rule])
             if limit.rule in references
@@ -154,76 +169,110 @@ class _SliceJudge:
                 result.baseline, result.regression = decision.reference, decision.difference
             elif decision.rule == "max_degradation":
                 result.untransformed, result.degradation = decision.reference, decision.difference
-        worst = max(decisions, key=lambda decision: (_SEVERITY.index(decision.status), -(decision.room or 0)))
+        known = {
+            each.rule
+            for each, limit in zip(decisions, limits, strict=True)
+            if limit.known_to_fail and each.status == "fail"
+        }
+        fatal = ("fail",) if self.slice else ("fail", "too_few", "undefined")
+        unexcused = [each for each in decisions if each.status in fatal and each.rule not in known]
+        worst = max(unexcused or decisions, key=lambda each: (_SEVERITY.index(each.status), -(each.room or 0)))
         others = [each.rule for each in decisions if each.status == "fail" and each is not worst]
-        result.status, result.rule, result.room = worst.status, worst.rule, worst.room
+        result.status, result.rule, result.room, result.known = (
+            worst.status,
+            worst.rule,
+            worst.room,
+            worst.rule in known,
+        )
         result.note = f"also past its {others[0]} of {stated[others[0]]:g}" if others else worst.note
-        result.lower, result.upper = bounds(ALPHA)
-        result.count = float(sample.scores.sum()) if isinstance(metric, Rate) and sample.weights is None else None
-        result.extras = {name: float(extra) for name, extra in metric.extras(sample).items() if math.isfinite(extra)}
+        result.lower, result.upper = bounds
+        if len(sample.rows):
+            result.count = float(sample.scores.sum()) if isinstance(metric, Rate) and sample.weights is None else None
+            result.extras = {name: float(each) for name, each in metric.extras(sample).items() if math.isfinite(each)}
         return result
 
-    def _against_limit(
-        self, limit: Limit, value: float, sample: Sample, bounds: Callable[[float], Bounds]
-    ) -> _Decision:
+    def _against_limit(self, limit: Limit, value: float, sample: Sample, bounds: Bounds) -> _Decision:
         sign = 1 if limit.rule == "max" else -1
         far, near = (1, 0) if sign > 0 else (0, 1)
         decision = _Decision("pass", limit.rule, sign * (limit.value - value))
         if past(value, limit.value, sign):
-            if self.slice is None or self._surely_past(bounds(self.corrected_alpha)[near], limit.value, sign):
+            if self.slice is None:
                 return decision._replace(status="fail")
-            return self._within_noise(decision)
-        unsure = self.complete and past(bounds(ALPHA)[far], limit.value, sign)
-        if unsure and self.evidence == "proven":
-            way_out = "No number of rows proves this limit" if limit.value in self.metric.span else "Use more rows"
-            return decision._replace(status="fail", note=f"not proven: its bound is past the limit. {way_out}")
-        if isinstance(self.metric, Rate) and sign > 0 and 0 < sample.row_count * limit.value < 1 - 1e-9:
-            needed = math.ceil(1 / limit.value - 1e-9)
-            note = f"too few rows for this limit, which takes {plural(needed, 'row')}. Add rows, or set the limit to 0"
+            bound = self._bounds(_for_an_excuse(sample), self.corrected_alpha)[near]
+            return self._past_its_limit(decision, bound, past(bound, limit.value, sign))
+        if self.evidence == "proven" and (doubt := self._doubt(bounds[far], limit.value, sign, sample)):
+            return decision._replace(status="fail", note=doubt)
+        if note := self._too_few(self.metric.denominator(sample), limit.value if sign > 0 else 1 - limit.value):
             return decision._replace(status="too_few", note=note)
-        if unsure and bounds(ALPHA)[far] is not None and limit.value not in self.metric.span:
+        if bounds[far] is not None and past(bounds[far], limit.value, sign) and limit.value not in self.metric.span:
             return decision._replace(note="its bound is past the limit")
         return decision
 
-    def _surely_past(self, bound: float | None, limit: float, sign: int) -> bool:
-        """Under `evidence: significant`, a slice too small to have a bound is within noise."""
-        if bound is None:
-            return not (self.metric.has_bounds and self.complete and self.evidence == "significant")
-        return past(bound, limit, sign)
-
-    def _within_noise(self, decision: _Decision) -> _Decision:
+    def _past_its_limit(self, decision: _Decision, bound: float | None, surely: bool) -> _Decision:
+        """Only a bound can excuse a value."""
+        if bound is None and self.metric.has_bounds and self.complete and self.evidence == "significant":
+            return decision._replace(status="fail", note="too few rows to tell this from sampling noise")
+        if surely:
+            return decision._replace(status="fail")
         if self.evidence == "significant":
             return decision._replace(status="excused", note="past the limit, but within sampling noise")
         return decision._replace(status="fail", note=_NOISE if self.evidence == "observed" else None)
+
+    def _doubt(
+        self, bound: float | None, limit: float, sign: int, sample: Sample, *, margin: bool = False
+    ) -> str | None:
+        """Why a bound does not prove a limit that the value keeps."""
+        low, high = self.metric.span
+        at_the_end = not (margin or low < limit < high) and limit == (low if sign > 0 else high)
+        if at_the_end or (margin and bound == limit == 0):
+            return "not proven: no number of rows proves this limit"
+        if past(bound, limit, sign):
+            return f"not proven: its bound is past the {'margin' if margin else 'limit'}. Use more rows"
+        unlimited = math.isinf(high - low if margin else high if sign > 0 else low)
+        if unlimited and not getattr(self.metric, "bounded", False) and sample.effective_size < _FEWEST_TO_PROVE:
+            return f"not proven: a heavy tail could hide from fewer than {_FEWEST_TO_PROVE} independent rows"
+        return None
+
+    def _too_few(self, rows: int, allowed: float) -> str | None:
+        """A share of `rows` moves in steps of one row. A limit that allows nothing at all is resolved by any."""
+        if self.metric.unit != "share" or allowed <= 0 or min(rows, self.changed_rows) * allowed >= 1 - 1e-9:
+            return None
+        needed = plural(math.ceil(1 / allowed - 1e-9), "row")
+        which = " that it changes" if self.changed_rows < rows else " of its class" if rows < self.changed_rows else ""
+        return f"too few rows for this limit, which takes {needed}{which}. Add rows, or allow no fault at all"
 
     def _against_reference(self, limit: Limit, ours: Sample, theirs: Sample) -> _Decision:
         if not self.metric.ragged:
             # A recorded baseline holds float32, and the same model must come out no worse than its own record.
             ours = ours.with_scores(ours.scores.astype(theirs.scores.dtype).astype(float))
             theirs = theirs.with_scores(theirs.scores.astype(float))
-        value, reference = self._value(counted(ours)), self._value(counted(theirs))
+        both = is_counted(ours.scores) & is_counted(theirs.scores)
+        sample, scores = ours.take(both), theirs.scores[both]
+        compared = (sample, theirs.take(both)) if self.metric.covers_unchanged_rows else map(counted, (ours, theirs))
+        value, reference = map(self._value, compared)
         if value is None or reference is None:
             return _Decision("undefined", limit.rule, note=f"the {REFERENCE_ROLES[limit.rule]} has no value here")
-        both = is_counted(ours.scores) & is_counted(theirs.scores)
-        sample = ours.take(both)
-
-        def bounds(alpha: float) -> Bounds:
-            if not (both.any() and self._gets_bounds(sample)):
-                return Bounds()
-            return Bounds(*map(_finite, self.metric.difference_bounds(sample, theirs.scores[both], alpha)))
-
         worse_by = self.metric.worse_by(value, reference)
         if abs(worse_by) <= 1e-6 * abs(reference) and not isinstance(self.metric, Rate):
             worse_by = 0.0
-        lower, upper = bounds(ALPHA)
+        lower, upper = self._reported_bounds(sample, scores)
         difference = Difference(worse_by=worse_by, lower=lower, upper=upper)
         decision = _Decision("pass", limit.rule, limit.value - worse_by, None, reference, difference)
+        too_few = self._too_few(sample.row_count, limit.value)
         if past(worse_by, limit.value):
-            significant = self._surely_past(bounds(self.corrected_alpha).lower, 0, 1)
-            return decision._replace(status="fail") if significant else self._within_noise(decision)
-        if self.evidence == "proven" and past(upper, limit.value):
-            return decision._replace(status="fail", note="not proven: its bound is past the margin. Use more rows")
-        return decision
+            may_be_noise = self.slice is not None or not (too_few or self.changed_rows < _FEWEST_UNITS)
+            bound = self._bounds(_for_an_excuse(sample), self.corrected_alpha, scores).lower if may_be_noise else None
+            return self._past_its_limit(decision, bound, past(bound, 0))
+        if self.evidence == "proven" and (doubt := self._doubt(upper, limit.value, 1, sample, margin=True)):
+            return decision._replace(status="fail", note=doubt)
+        return decision._replace(status="too_few", note=too_few) if too_few else decision
+
+
+def _for_an_excuse(sample: Sample) -> Sample:
+    """A few groups have bounds so wide that they would excuse anything, so the claim is then about their rows."""
+    return (
+        sample.ungrouped() if sample.population.groups is not None and sample.effective_size < _FEWEST_UNITS else sample
+    )
 
 
 def reasons_to_fail(check: Check, tally: Tally) -> list[str]:

@@ -33,7 +33,7 @@ class Baseline:
     notes: Sequence[str] = ()
     needs_every_row = False
 
-    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
+    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
         """The baseline's scores, by metric, on the edit that gave the model's `pair`."""
         return {}
 
@@ -62,18 +62,18 @@ class LiveBaseline(Baseline):
             )
         self.scorer = None if is_the_model else Scorer(model.plan, predictor, model.labels)
         self.notes = notes
-        self._metrics = [(self.scorer or model).metrics[name] for name in model.check.compared_metrics]
+        self._metrics = (self.scorer or model).metrics
 
-    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
-        seen = (self.scorer.run(pair.edit) if self.scorer else pair).after
-        return {metric.name: scores_of(metric, seen) for metric in self._metrics}
+    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
+        seen = (self.scorer.run(pair.edit) if self.scorer and metrics else pair).after
+        return {name: scores_of(self._metrics[name], seen) for name in metrics}
 
 
 class StoredBaseline(Baseline):
-    def __init__(self, rows: Array, scores: Mapping[str, Array]) -> None:
+    def __init__(self, rows: Array, scores: Mapping[str, Array], notes: Sequence[str] = ()) -> None:
         """Each array of `scores` has the shape `(len(rows), draws, ...)`."""
-        self._rows, self._scores = rows, scores
+        self._rows, self._scores, self.notes = rows, scores, notes
 
-    def scores(self, pair: OutputPair, draw: int) -> dict[str, Array]:
+    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
         positions = np.searchsorted(self._rows, pair.edit.before.rows)
-        return {name: values[positions, draw] for name, values in self._scores.items()}
+        return {name: self._scores[name][positions, draw] for name in metrics}

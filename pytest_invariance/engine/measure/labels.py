@@ -46,7 +46,8 @@ class LabelColumn:
 
     def read(self, kind: OutputKind, rows: Array) -> Array:
         """One label for each of `rows`. Whether labels are names or indices is judged on all rows where it can be."""
-        present = np.arange(len(self.data)) if kind.reads_blank_labels else self.present()
+        blanks_count = kind.reads_blank_labels or ("text" in kind.traits and self.data.empty_text_is_missing)
+        present = np.arange(len(self.data)) if blanks_count else self.present()
         with about(f"{self.data.name}, column {self.name}"), guarded(f"reading the labels as {kind.name}"):
             if len(gaps := np.setdiff1d(rows, present, assume_unique=True)):
                 raise InvarianceError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from pytest_invariance._support.lazy import Array, np
@@ -11,6 +12,7 @@ from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer, scores_of
 from pytest_invariance.engine.measure.table import Details, Role, ScoreTable, Tally
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.transforms.chain import Chain
 
 _MOST_KEPT_BYTES = 256
 """Outputs up to this size a row are kept for the examples. Larger ones are predicted again for those few rows."""
@@ -19,29 +21,45 @@ _MOST_KEPT_BYTES = 256
 def measure(scorer: Scorer, rows: Array, baseline: Baseline = NO_BASELINE) -> ScoreTable:
     """Edits each row once for each draw, and scores the model and the baseline on that same edit."""
     plan = scorer.plan
-    tables, truncated = [], 0
+    tables, left_alone, truncated = [], [], 0
+    covering = [name for name, metric in scorer.metrics.items() if metric.covers_unchanged_rows]
     for batch in plan.batches(rows, scorer.device, scorer.predictor.profile.chunk_rows):
         for draw in range(plan.check.spec.draws):
             edit = plan.edit(batch, draw)
             effective, cut_off = scorer.effective_rows(edit)
             truncated += cut_off
             if len(effective):
-                tables.append(_table_of(scorer, scorer.run(edit.take(effective)), draw, baseline))
-    return ScoreTable.concat([ScoreTable.empty(plan.population, scorer.metrics, Tally(len(rows), truncated)), *tables])
+                pair = scorer.run(edit.take(effective))
+                table = _table_of(scorer, pair, draw, baseline, scorer.metrics)
+                tables.append(_sorted(replace(table, details=_details_of(pair), tally=pair.tally)))
+            if covering and len(effective) < len(batch):
+                pair = scorer.run(Chain().apply(batch.take(np.delete(np.arange(len(batch)), effective)), []))
+                left_alone.append(_sorted(_table_of(scorer, pair, draw, baseline, covering)))
+    table = ScoreTable.concat([ScoreTable.empty(plan.population, scorer.metrics, Tally(len(rows), truncated)), *tables])
+    return replace(table, unchanged=ScoreTable.concat(left_alone)) if left_alone else table
 
 
-def _table_of(scorer: Scorer, pair: OutputPair, draw: int, baseline: Baseline) -> ScoreTable:
-    metrics, rows = scorer.metrics, pair.edit.before.rows
-    degraded = [limit.metric.name for limit in scorer.check.limits if limit.rule == "max_degradation"]
+def predict_clean_rows(scorer: Scorer) -> None:
+    """Runs the model on every row of the plan, so that a row which it cannot answer is found, whichever are edited."""
+    plan, predictor = scorer.plan, scorer.predictor
+    for batch in plan.batches(predictor.not_yet_predicted(plan.rows), scorer.device, predictor.profile.chunk_rows):
+        predictor.predict_clean(batch)
+
+
+def _table_of(scorer: Scorer, pair: OutputPair, draw: int, baseline: Baseline, names: Collection[str]) -> ScoreTable:
+    metrics, rows, check = scorer.metrics, pair.edit.before.rows, scorer.check
+    degraded = {limit.metric.name for limit in check.limits if limit.rule == "max_degradation"}
     by_role: dict[Role, dict[str, Array]] = {
-        "model": {name: scores_of(metric, pair.after) for name, metric in metrics.items()},
-        "untransformed": {name: scores_of(metrics[name], pair.before) for name in degraded},
-        "baseline": baseline.scores(pair, draw),
+        "model": {name: scores_of(metrics[name], pair.after) for name in names},
+        "untransformed": {name: scores_of(metrics[name], pair.before) for name in names if name in degraded},
+        "baseline": baseline.scores(pair, draw, [name for name in check.compared_metrics if name in names]),
     }
     scores = {(role, name): values for role, own in by_role.items() for name, values in own.items()}
-    draws = np.full(len(rows), draw, np.int16)
-    table = ScoreTable(scorer.plan.population, metrics, rows, draws, scores, _details_of(pair), pair.tally)
-    return table if np.all(np.diff(rows) > 0) else table.take(np.argsort(rows))
+    return ScoreTable(scorer.plan.population, metrics, rows, np.full(len(rows), draw, np.int16), scores)
+
+
+def _sorted(table: ScoreTable) -> ScoreTable:
+    return table if np.all(np.diff(table.row) > 0) else table.take(np.argsort(table.row))
 
 
 def _details_of(pair: OutputPair) -> Details:

@@ -50,7 +50,10 @@ def scores_of(metric: Metric, seen: Observations) -> Array:
     if metric.ragged:
         return scores
     if np.isinf(scores).any():
-        raise InvarianceError(f"{metric.name} overflows on these outputs. Scale them down in a `postprocess`.")
+        raise InvarianceError(
+            f"{metric.name} is infinite on these outputs. If they overflow, scale them down in a `postprocess`. "
+            "If an interval's end became infinite, use violation_rate with a `tolerance`."
+        )
     return scores if scores.dtype.kind == "f" else scores.astype(float)
 
 
@@ -72,6 +75,23 @@ class Scorer:
         }
         self.labels = self._read_labels() if labels is None else labels
         self._varied: dict[int, Predictor] = {}
+        self._refuse_limits_within_rounding()
+
+    def _refuse_limits_within_rounding(self) -> None:
+        """Changes up to the declared rounding count as zero. A limit of 0 says so, and a finer one hides them."""
+        rounding, check = self.predictor.profile.rounding, self.check
+        finest = (rounding.declared or 0) / ((rounding.probed_scale or 1) if check.spec.relative else 1)
+        changes = [
+            (each.metric.name, each.value)
+            for each in check.limits
+            if each.metric.unit == "change" and each.rule != "min"
+        ]
+        for name, value in [*changes, ("tolerance", check.spec.tolerance or 0)]:
+            if 0 < value < finest:
+                raise InvarianceError(
+                    f"{name}: {value:g} is finer than model.rounding ({rounding.declared:g}), below which changes "
+                    "count as zero, so a model that breaks it could pass. Lower the rounding, or raise the limit."
+                )
 
     def _read_labels(self) -> Array | None:
         column, needed = self.plan.labels, [metric for metric in self.metrics.values() if "labels" in metric.needs]

@@ -11,7 +11,14 @@ from pytest_invariance._support.wording import shortened
 from pytest_invariance.contract.filters import MISSING, ByValue, Condition, Filter, Slicing
 from pytest_invariance.data.columns import Column, is_missing, python_value
 from pytest_invariance.data.dataset import Dataset
-from pytest_invariance.data.inputs.cells import as_cell, contents, matching, numbers_in, refuse_misspelling
+from pytest_invariance.data.inputs.cells import (
+    as_cell,
+    contents,
+    matching,
+    numbers_in,
+    refuse_absent,
+    refuse_other_spellings,
+)
 from pytest_invariance.errors import InvarianceError, about, located
 from pytest_invariance.schema.fields import name_of
 from pytest_invariance.stats.sample import Partition
@@ -42,7 +49,8 @@ def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[An
     for values, wanted in [(condition.one_of, True), (condition.none_of, False)]:
         if values is not None:
             cells = [each for value in values for each in aliases.get(name_of(value)) or [as_cell(value, column)]]
-            refuse_misspelling(column, cells)
+            refuse_absent(column, cells, "Fix the value, or remove it.")
+            refuse_other_spellings(column, cells, "list both")
             met &= matching(column, cells) == wanted
     for end, compare in [(condition.min, "ge"), (condition.max, "le")]:
         if end is not None:

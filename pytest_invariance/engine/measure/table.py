@@ -70,6 +70,8 @@ class ScoreTable:
     """By role and metric name. The first axis is the entry."""
     details: Details = Details()
     tally: Tally = Tally()
+    unchanged: ScoreTable | None = None
+    """The entries that the transform left alone, with the scores of the metrics that cover those too."""
 
     @classmethod
     def empty(cls, population: Population, metrics: Mapping[str, Metric], tally: Tally | None = None) -> ScoreTable:
@@ -85,8 +87,10 @@ class ScoreTable:
     def concat(tables: Sequence[ScoreTable]) -> ScoreTable:
         """The sum of one table or more, in one pass."""
         tally, filled = sum((table.tally for table in tables), Tally()), [table for table in tables if len(table)]
+        left_alone = [table.unchanged for table in tables if table.unchanged is not None]
+        unchanged = ScoreTable.concat(left_alone) if left_alone else None
         if len(filled) < 2:
-            return replace((filled or tables)[0], tally=tally)
+            return replace((filled or tables)[0], tally=tally, unchanged=unchanged)
         row, draw = joined([table.row for table in filled]), joined([table.draw for table in filled])
         order = slice(None) if np.all(np.diff(row) > 0) else np.lexsort((draw, row))
 
@@ -98,12 +102,24 @@ class ScoreTable:
             parts = [getattr(table.details, name) for table in filled]
             details[name] = None if any(part is None for part in parts) else merge(parts)
         scores = {key: merge([table.scores[key] for table in filled]) for key in first.scores}
-        return replace(first, row=row[order], draw=draw[order], scores=scores, details=Details(**details), tally=tally)
+        return ScoreTable(
+            first.population, first.metrics, row[order], draw[order], scores, Details(**details), tally, unchanged
+        )
 
     def take(self, indices: Array) -> ScoreTable:
         details = {name: None if column is None else column[indices] for name, column in vars(self.details).items()}
         scores = {key: column[indices] for key, column in self.scores.items()}
-        return replace(self, row=self.row[indices], draw=self.draw[indices], scores=scores, details=Details(**details))
+        row, draw = self.row[indices], self.draw[indices]
+        return ScoreTable(self.population, self.metrics, row, draw, scores, Details(**details), self.tally)
+
+    def covered_by(self, metric: Metric) -> ScoreTable:
+        """The entries that a metric counts."""
+        if self.unchanged is None or not metric.covers_unchanged_rows:
+            return self
+        keys = [key for key in self.unchanged.scores if key[1] == metric.name]
+        parts = [part for part in (self, self.unchanged) if len(part)]
+        own = [ScoreTable(self.population, self.metrics, p.row, p.draw, {k: p.scores[k] for k in keys}) for p in parts]
+        return self.concat(own)
 
     @property
     def severity(self) -> Array:
@@ -119,7 +135,8 @@ class ScoreTable:
 
     def by_row(self, metric: Metric, role: Role = "model") -> Sample:
         """The scores with each row's draws reduced as the metric says. Uncounted rows are still in it."""
-        rows, scores = reduce_draws(self.row, self.by_entry(metric, role), metric.over_draws)
+        table = self.covered_by(metric)
+        rows, scores = reduce_draws(table.row, table.by_entry(metric, role), metric.over_draws)
         return Sample(scores, rows, self.population)
 
 

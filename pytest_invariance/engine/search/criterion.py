@@ -63,7 +63,7 @@ def criterion_for_search(scorer: Scorer) -> FailureCriterion:
     if expectation.gives == "direction":
         # A range that reaches "no change" holds edits too small to move any model by more than its rounding.
         reaches_nothing = any(
-            isinstance(value, Range) and not value.whole and value.low <= step.neutral.get(name, 0) <= value.high
+            isinstance(value, Range) and value.low <= step.neutral.get(name, 0) <= value.high
             for step in scorer.plan.chain.steps
             for name, value in step.parameters().items()
         )

@@ -111,6 +111,10 @@ class _Search:
             for each in pinned
             if each.grade == Grade.NO_EVIDENCE
         ]
+        if not (counterexample or len(table)) and rows < len(self.plan.rows):
+            notes.append(
+                f"The search reached {rows:,} of {plural(len(self.plan.rows), 'row')}. For more, raise `examples`."
+            )
         if counterexample and not results:
             notes.append("The search found a counterexample. To fail on it, add `max: {counterexamples: 0}`.")
         return SearchResult(counterexample, results, notes, tally)

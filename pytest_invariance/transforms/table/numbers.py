@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch, Dataset
@@ -36,7 +37,7 @@ class NumberTransform(Transform):
     def targets(self, data: Dataset) -> list[str]:
         names = [name for name, input_ in data.inputs.items() if input_.name in CELL_TYPES]
         if not self.column and len(names) != 1:
-            raise InvarianceError(f"{self.name} needs `column`, to say which of {data.name}: {listed(names)}.")
+            raise InvarianceError(f"{self.name} needs `column`, to say which of {data.name}: {listed(cells(names))}.")
         return self.column or names
 
     def check(self, data: Dataset) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
 from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.seeding import splitmix64
 from pytest_invariance._support.wording import listed, quoted
 from pytest_invariance.data.columns import Column, objects
@@ -104,13 +105,16 @@ class Swap(ValueTransform):
         for name, pair in self.values.items():
             with about(f"{data.name}: swap cannot edit the column {name}"):
                 column = data.cells(name)
-                cells = [as_cell(value, column) for value in pair]
-                refuse_misspelling(column, cells)
-                if not matching(column, cells).any():
+                both = [as_cell(value, column) for value in pair]
+                refuse_misspelling(column, both)
+                if not matching(column, both).any():
                     raise InvarianceError(
                         f"no row has {quoted(pair[0])} or {quoted(pair[1])}, so nothing would change. "
                         f"It holds {contents(column)}."
                     )
+
+    def values_sought(self) -> Mapping[str, Sequence[Any]]:
+        return self.values
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
         return batch.with_columns({name: self._swapped(batch, name) for name in self.values})
@@ -196,6 +200,8 @@ class SwapColumns(ValueTransform):
 
     def apply(self, batch: Batch, draws: Draws) -> Batch:
         if not self.columns and len(batch.columns) != 2:
-            raise InvarianceError(f"swap_columns needs `columns`, to say which two inputs: {listed(batch.columns)}.")
+            raise InvarianceError(
+                f"swap_columns needs `columns`, to say which two inputs: {listed(cells(batch.columns))}."
+            )
         first, second = self.columns or batch.columns
         return batch.with_columns({first: batch[second], second: batch[first]})

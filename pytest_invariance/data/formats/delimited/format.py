@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from pytest_invariance._support.lazy import Array, pd
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed, quoted, unknown
 from pytest_invariance.data.columns import Column
 from pytest_invariance.data.formats.base import USE_LOAD, DataFormat, Table
@@ -18,7 +19,7 @@ from pytest_invariance.data.formats.delimited.parsing import parse
 from pytest_invariance.data.formats.delimited.readings import distinct_readings
 from pytest_invariance.data.formats.delimited.sources import WORKBOOKS, DelimitedSource, from_text, from_workbook
 from pytest_invariance.data.formats.delimited.tidy import TextColumn, Tidied, without_markers
-from pytest_invariance.data.inputs.readings import QUESTION_MARK, TIDY, Reading
+from pytest_invariance.data.inputs.readings import GAP_WORDS, TIDY, Reading
 from pytest_invariance.data.spec import CellType, CsvOptions, DataSpec, Usage
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
 from pytest_invariance.schema.fields import folded
@@ -47,12 +48,15 @@ class Delimited(DataFormat):
                 error.message += "" if ending in _USUAL_ENDINGS else f"\nIt was read as delimited text. {USE_LOAD}"
                 raise
         marked = [
-            name
+            (name, word)
             for name, column in columns.items()
-            if usage.input_type(name) in ("table", "category") and not spec.csv.cells_of(name)
-            if column.dtype.kind == "O" and pd.Series(column).isin([QUESTION_MARK]).any()
+            if usage.input_type(name) in ("table", "category")
+            and not spec.csv.cells_of(name)
+            and column.dtype.kind == "O"
+            for word in pd.unique(column)
+            if isinstance(word, str) and word.casefold() in GAP_WORDS
         ]
-        return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings, question_marks=marked)
+        return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings, gap_words=marked)
 
 
 @contextmanager
@@ -166,7 +170,7 @@ def _declared_types(names: list[str], source: DelimitedSource, usage: Usage) -> 
     for key, columns in [("types", options.types), ("cells", options.cells)]:
         for name in columns if isinstance(columns, dict) else ():
             if folded(name) not in map(folded, names):
-                raise InvarianceError(f"data.csv.{key}: {unknown('column', name, names)}")
+                raise InvarianceError(f"data.csv.{key}: {unknown('column', name, cells(names))}")
     types: dict[str, CellType] = {folded(names[index]): "date" for index in source.date_columns if index < len(names)}
     types |= {folded(name): type_name for name, type_name in options.types.items()}
     return ["text" if usage.is_verbatim(name) else types.get(folded(name)) for name in names]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_invariance._support.lazy import extra, pd
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed, quoted, unknown
 from pytest_invariance.data.formats.base import USE_LOAD, readable_as
 from pytest_invariance.data.spec import CsvOptions
@@ -59,7 +60,7 @@ def from_workbook(path: Path, options: CsvOptions) -> DelimitedSource:
 def _sheet(book: pd.ExcelFile, name: str | None) -> str:
     """pandas takes the first, which may be the training rows."""
     if name is not None and name not in book.sheet_names:
-        raise InvarianceError(f"data.csv.sheet: {unknown('sheet', name, book.sheet_names)}")
+        raise InvarianceError(f"data.csv.sheet: {unknown('sheet', name, cells(book.sheet_names))}")
     filled = [name] if name else [each for each in book.sheet_names if book.parse(each, header=None, nrows=50).size]
     if len(filled) > 1:
         raise InvarianceError(f"it has the sheets {listed(filled, quoted)}. Name the one to test on in data.csv.sheet.")
