@@ -123,7 +123,7 @@ def run_contract(
     file, ran = shown_path(read.path), {item.name for item in items}
     return Outcome(
         Report(
-            versions=library_versions(),
+            versions=library_versions(verdicts),
             checks=[verdict.model_copy(update={"id": f"{file}::{verdict.id}"}) for verdict in verdicts],
             not_run=[f"{file}::{check.name}" for check in read.checks if check.name not in ran],
         )

@@ -106,6 +106,19 @@ class Workspace:
         self.contract(f"it: {{{check}}}", *args, **keys)
         return self.run()["it"]
 
+    def git(self, *args):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        return subprocess.run(
+            ["git", *identity, *args], cwd=self.path, text=True, capture_output=True, check=True
+        ).stdout
+
+    def commit(self):
+        """Commits everything on `main`. Later edits stand for a pull request."""
+        self.write(".gitignore", "*.log\nreport.*\n__pycache__\n*.untracked\n")
+        self.git("init", "-q", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "accepted")
+
     def pytest(self, *args, env=None):
         """A second or two a call, so keep it for what only a real pytest process shows."""
         if not (self.path / "pytest.ini").exists():

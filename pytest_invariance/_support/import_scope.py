@@ -1,18 +1,17 @@
-"""Each contract imports from its own folder, even where two folders have modules of one name."""
+"""Each contract and each model imports from its own folder, even where two folders have modules of one name."""
 
 from __future__ import annotations
 
-import ast
 import importlib
+import pkgutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
-from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 
-from pytest_invariance._support.usercode import is_users_file
+from pytest_invariance._support.usercode import Function, is_users_file
 
 _NEVER_HIDDEN = {*sys.stdlib_module_names, "conftest", "pytest_invariance", "__main__"}
 
@@ -75,25 +74,31 @@ class ImportScope:
         return shadowed
 
 
-def project_sources(roots: Iterable[ModuleType]) -> list[bytes]:
-    """The source of these modules and of the project's own that they import, whatever else is loaded."""
-    sources: dict[str, bytes] = {}
-    waiting = list(roots)
-    while waiting:
-        module = waiting.pop()
-        file = getattr(module, "__file__", None) or ""
-        if file in sources or not file.endswith(".py") or not is_users_file(file):
-            continue
-        with suppress(OSError, SyntaxError, ImportError):
-            sources[file] = Path(file).read_bytes().replace(b"\r\n", b"\n")
-            waiting += [sys.modules[name] for name in _imports(sources[file], module) if name in sys.modules]
-    return sorted(sources.values())
+def folders_of_its_own(functions: Sequence[Function], shared: Sequence[Path], beside: Sequence[Function]) -> list[Path]:
+    """The folders whose modules a model must get before those of the `shared` ones.
+
+    `beside` are the functions of the model under test, whose modules another model must not be handed. That model
+    itself needs a folder of its own only where a module there has a namesake in a shared one.
+    """
+    tested = _folders_of(beside, shared)
+    taken = {name for folder in shared for name in _module_names(folder)}
+    if functions == beside:  # `model:encode` goes on meaning the contract's own folder
+        named = {function.module_name.partition(".")[0] for function in functions if not function.is_path}
+        return [folder for folder in tested if (names := _module_names(folder) & taken) and not names & named]
+    return [
+        folder
+        for folder in _folders_of(functions, shared)
+        if _module_names(folder) & taken or not (folder in tested or (folder / "__init__.py").exists())
+    ]
 
 
-def _imports(source: bytes, module: ModuleType) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+def _folders_of(functions: Sequence[Function], shared: Sequence[Path]) -> list[Path]:
+    """Where each function's file is, and where its top-level package is."""
+    found = []
+    for file in filter(None, (function.file_in(shared) for function in functions)):
+        found += [next(each for each in file.parents if not (each / "__init__.py").exists()), file.parent]
+    return [folder for folder in dict.fromkeys(found) if folder not in [each.resolve() for each in shared]]
+
+
+def _module_names(folder: Path) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([str(folder)])} - _NEVER_HIDDEN

@@ -15,11 +15,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pytest_invariance._support.redaction import REDACTED, unless_redacted
+from pytest_invariance._support.seeding import globals_restored, seed_globals
 from pytest_invariance._support.wording import quoted, shortened, unknown
 from pytest_invariance.errors import InvarianceError, SourceLine, located, shown_path
 
@@ -38,6 +40,7 @@ def _installed_package(file: str) -> str | None:
     return next((name for folder, name in itertools.pairwise(parts) if folder in _INSTALL_FOLDERS), None)
 
 
+@lru_cache(4096)
 def is_users_file(file: str) -> bool:
     """Whether it belongs to the user's project, and not to Python, an installed package or us."""
     not_theirs = (_OUR_FOLDER, sysconfig.get_path("stdlib") + os.sep, "<")
@@ -126,9 +129,23 @@ class Function:
     def __str__(self) -> str:
         return f"{self.module_name}:{self.name}"
 
+    @property
+    def is_path(self) -> bool:
+        return self.module_name.endswith(".py")
+
+    @property
+    def _path(self) -> Path:
+        return ((self.place.file.parent if self.place else Path.cwd()) / self.module_name.replace("\\", "/")).resolve()
+
+    def file_in(self, folders: Sequence[Path]) -> Path | None:
+        """Its module's file, without importing it. A dotted name is looked for in `folders` alone."""
+        stem = self.module_name.replace(".", "/")
+        options = [folder / name for folder in folders for name in (f"{stem}/__init__.py", f"{stem}.py")]
+        return next((file.resolve() for file in ([self._path] if self.is_path else options) if file.is_file()), None)
+
     def module(self) -> ModuleType:
         with located(self.place), guarded(f"importing {self}"):
-            if self.module_name.endswith(".py"):
+            if self.is_path:
                 return self._module_from_file()
             try:
                 return importlib.import_module(self.module_name)
@@ -141,8 +158,7 @@ class Function:
                 ) from None
 
     def _module_from_file(self) -> ModuleType:
-        folder = self.place.file.parent if self.place else Path.cwd()
-        file = (folder / self.module_name.replace("\\", "/")).resolve()
+        file = self._path
         if not file.is_file():
             raise InvarianceError(f"{self}: there is no file {shown_path(file)}. Paths start at the contract's folder.")
         if str(file.parent) not in sys.path:
@@ -183,3 +199,13 @@ class Function:
         function = self.load()
         with located(self.place), guarded(str(self)):
             return function(*args, **kwargs)
+
+
+@contextmanager
+def seeded(seed: int, function: Function | None) -> Iterator[None]:
+    """Data that a function samples, or weights that it initialises, must be the same on every run and worker."""
+    if function:
+        function.module()  # torch is seeded only once it is imported
+    with globals_restored():
+        seed_globals(seed % 2**63)
+        yield

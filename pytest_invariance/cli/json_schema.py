@@ -8,7 +8,7 @@ from typing import Any, get_args
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from pytest_invariance.contract.filters import Condition
-from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Recorded
+from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, FromGit, Recorded
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.spec import ModelSpec
@@ -75,7 +75,7 @@ class _SchemaBuilder:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.transforms = [each for namesakes in registry.transforms.values() for each in namesakes]
-        specs = [ContractSpec, CheckSpec, ControlSpec, ModelSpec, DataSpec, Recorded, Condition]
+        specs = [ContractSpec, CheckSpec, ControlSpec, ModelSpec, DataSpec, FromGit, Recorded, Condition]
         models = [(model, "validation") for model in [*specs, *self.transforms, *registry.expectations.values()]]
         refs, top = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
         self.defs: Json = top["$defs"]
@@ -149,7 +149,7 @@ class _SchemaBuilder:
             data=_closed(data),
             checks=_named(_any_of(self.check(), _NULL)),
             slices=_ref("slices"),
-            baseline=_any_of(_closed(self.keys(Recorded)), _closed(model), _NULL),
+            baseline=_any_of(_closed(self.keys(Recorded)), _closed({**model, **self.keys(FromGit)}), _NULL),
             controls=_any_of(_named(_closed({**model, **self.keys(ControlSpec)})), _NULL),
             lineage={"type": ["object", "string", "null"]},
         )

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 
 from pytest_invariance.cli.catalogue import INPUT_ORDER, Key, catalogue, keys_of
 from pytest_invariance.contract.filters import Condition
-from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, PinnedCase, Recorded, SearchSpec
+from pytest_invariance.contract.spec import (
+    CheckSpec,
+    ContractSpec,
+    ControlSpec,
+    FromGit,
+    PinnedCase,
+    Recorded,
+    SearchSpec,
+)
 from pytest_invariance.data.spec import CsvOptions, DataSpec
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
@@ -22,6 +30,7 @@ _SECTIONS: list[tuple[str, type[Schema]]] = [
     ("A pinned case", PinnedCase),
     ("A column in a filter", Condition),
     ("A control", ControlSpec),
+    ("A git baseline", FromGit),
     ("A recorded baseline", Recorded),
 ]
 _PREFACE = """\

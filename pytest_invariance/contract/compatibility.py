@@ -37,12 +37,13 @@ def _refuse(problem: str | None, place: SourceLine | None) -> None:
         raise ContractError(problem, place)
 
 
-def require_parts(check: Check, *, labels: bool, baseline: bool) -> None:
+def require_parts(check: Check, *, labels: bool, baseline: bool, recorded: bool) -> None:
     spec = check.spec
     parts = {
         "transform": check.chain,
         "labels": labels,
         "baseline": baseline,
+        "live baseline": baseline and not recorded,
         "costs": spec.costs,
         "search": spec.search,
     }
@@ -54,7 +55,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool) -> None:
         _refuse(unmet(metric.name, metric.needs, has, OF_THE_CHECK), place)
         needs = {"max_regression": ["baseline"], "max_degradation": ["transform"]}.get(rule, [])
         _refuse(unmet(rule, needs, has, OF_THE_CHECK), place)
-        if needs and metric.needs & {"search", "baseline", *needs}:
+        if needs and metric.needs & {"search", "baseline", "live baseline", *needs}:
             raise ContractError(f"{metric.name} is a comparison already. Put it under `max`, not {rule}.", place)
         if only_searched and "search" not in metric.needs:
             raise ContractError(
@@ -79,7 +80,7 @@ def _refuse_idle_keys(check: Check) -> None:
             way = " To keep to one class's rows, use `where`." if key == "class" else ""
             raise ContractError(f"no metric of this check uses `{key}`. Remove it.{way}", check.place)
     for key in ("expect", "draws", "search", "tolerance", "relative"):
-        if key in spec.model_fields_set and not check.chain:
+        if key in spec.model_fields_set and not check.chain and key not in read:
             raise ContractError(f"`{key}` needs a `nuisance` or a `signal`. Add one, or remove it.", check.place)
 
 

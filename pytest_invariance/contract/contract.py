@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pytest_invariance.contract.filters import Filter, Slicing
-from pytest_invariance.contract.spec import CheckSpec, Evidence
+from pytest_invariance.contract.spec import CheckSpec, Evidence, FromGit
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import SourceLine
 from pytest_invariance.expectations.base import Expectation, Same
 from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import Rule, Variant
-from pytest_invariance.schema.fields import File
+from pytest_invariance.schema.fields import File, with_variables
 from pytest_invariance.transforms.chain import Chain
 
 
@@ -29,7 +29,7 @@ class Limit(NamedTuple):
 
     @property
     def needs_baseline(self) -> bool:
-        return self.rule == "max_regression" or "baseline" in self.metric.needs
+        return self.rule == "max_regression" or bool(self.metric.needs & {"baseline", "live baseline"})
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,12 @@ class Check:
     @property
     def compared_metrics(self) -> list[str]:
         """The names of those that the baseline must be scored on too."""
-        return list(dict.fromkeys(limit.metric.name for limit in self.limits if limit.needs_baseline))
+        limits = (limit for limit in self.limits if limit.needs_baseline and "live baseline" not in limit.metric.needs)
+        return list(dict.fromkeys(limit.metric.name for limit in limits))
+
+    @property
+    def needs_baseline(self) -> bool:
+        return any(limit.needs_baseline for limit in self.limits)
 
     @property
     def markers(self) -> list[str]:
@@ -114,6 +119,19 @@ class Control:
 
 
 @dataclass(frozen=True)
+class GitBaseline:
+    """The contract's `model` as another revision has it."""
+
+    spec: FromGit
+    overrides: dict[Any, Any]
+    place: SourceLine | None
+
+    @property
+    def revision(self) -> str:
+        return with_variables(self.spec.git, self.place)
+
+
+@dataclass(frozen=True)
 class Lineage:
     """The `lineage` key as it was written. Its item judges it, so a poor record is a failure and not an error."""
 
@@ -134,7 +152,7 @@ class Contract:
     data: DataSpec
     checks: tuple[Check, ...]
     seed: int = 0
-    baseline: ModelSpec | File | None = None
+    baseline: ModelSpec | GitBaseline | File | None = None
     controls: tuple[Control, ...] = ()
     lineage: Lineage | None = None
     document: Any = None

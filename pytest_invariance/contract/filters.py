@@ -66,7 +66,7 @@ class ByValue:
     place: SourceLine | None = None
 
     def __str__(self) -> str:
-        return written(self.columns)
+        return written(self.columns if len(self.columns) > 1 else self.columns[0])
 
 
 Slicing = Filter | ByValue

@@ -36,7 +36,7 @@ def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
         new = {"checkpoint"}
     another_source = new != old if old else "checkpoint" in base and not new & {"factory", "load"}
     if new and another_source:
-        return _laid_over(base, override, list(model_spec.SOURCE_KEYS))
+        return _laid_over(base, override, [*model_spec.SOURCE_KEYS, *([] if new == {"checkpoint"} else ["tokenizer"])])
     another_model = "huggingface" in new and base.get("huggingface") != override["huggingface"]
     return _laid_over(base, override, ["revision"] if another_model else [])
 

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from pytest_invariance._support.wording import quoted, shortened, unknown
 from pytest_invariance.contract.compatibility import head_of, kind_named, require_output, require_parts
-from pytest_invariance.contract.contract import Check, Contract, Control, Lineage
+from pytest_invariance.contract.contract import Check, Contract, Control, GitBaseline, Lineage
 from pytest_invariance.contract.filters import Slicing, read_filter, read_slices
 from pytest_invariance.contract.limits import read_limits
 from pytest_invariance.contract.overrides import mapping, model_with, read_extended
-from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Evidence, Recorded
+from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Evidence, FromGit, Recorded
 from pytest_invariance.contract.steps import Expansion, variants, written_expectation, written_transforms
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import ContractError, SourceLine, located
@@ -42,7 +42,8 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
     model = read_model(section("model"), "model", place_of(document, "model"), registry)
     data = _read_data(section("data"), place_of(document, "data"), registry)
     slices = read_slices(spec.slices, place_of(document, "slices"))
-    reader = _CheckReader(registry, model, data, slices, spec.evidence, "baseline" in document)
+    baseline = _read_baseline(section, registry) if "baseline" in document else None
+    reader = _CheckReader(registry, model, data, slices, spec.evidence, baseline)
     if not spec.checks:
         raise ContractError("`checks` is empty, so this contract would check nothing.", place_of(document, "checks"))
     checks: list[Check] = []
@@ -57,12 +58,12 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         data=data.with_texts(_text_columns(model, data, checks)),
         checks=tuple(checks),
         seed=spec.seed,
-        baseline=_read_baseline(section, registry) if "baseline" in document else None,
+        baseline=baseline,
         controls=tuple(_read_controls(section, checks, registry)) if "controls" in document else (),
         lineage=Lineage(spec.lineage, place_of(document, "lineage")) if "lineage" in document else None,
         document=document,
     )
-    if contract.baseline and not (contract.lineage or any(check.compared_metrics for check in checks)):
+    if contract.baseline and not (contract.lineage or any(check.needs_baseline for check in checks)):
         raise ContractError(
             "no check uses the `baseline`, so nothing would be compared with it. Add a limit such as "
             "`max_regression: {accuracy: 1%}`, or remove the baseline (under `extends`, write `baseline: null`).",
@@ -139,7 +140,7 @@ class _CheckReader:
     data: DataSpec
     slices: tuple[Slicing, ...]
     evidence: Evidence
-    has_baseline: bool
+    baseline: ModelSpec | GitBaseline | File | None
 
     def read(self, key: Any, body: Any, place: SourceLine | None) -> Iterator[Check]:
         name, keys = _item_name(key, place), mapping(body, f"the check {quoted(key)}", place)
@@ -192,7 +193,9 @@ class _CheckReader:
         # A folder's labels are its subfolders, and only opening the path would tell that it is one.
         may_be_folder = self.data.path is not None and self.data.type is not None and self.data.input is None
         labels = bool(self.data.label or check.spec.label or may_be_folder or self.data.load)
-        require_parts(check, labels=labels, baseline=self.has_baseline)
+        require_parts(
+            check, labels=labels, baseline=self.baseline is not None, recorded=isinstance(self.baseline, File)
+        )
         head = head_of(self.model, check)
         with located(check.place):
             require_output(
@@ -200,13 +203,19 @@ class _CheckReader:
             )
 
 
-def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | File:
+def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | GitBaseline | File:
     if isinstance(path := section.document["baseline"], str):
-        raise ContractError(f"write `baseline: {{checkpoint: {path}}}`, or `{{recorded: {path}}}`.", place_of(path))
+        raise ContractError(
+            f"write `baseline: {{git: {path}}}`, `{{checkpoint: {path}}}` or `{{recorded: {path}}}`.", place_of(path)
+        )
     keys, place = section("baseline"), place_of(section.document, "baseline")
     if "recorded" in keys:
         return validated(Recorded, keys, "baseline", place).recorded
-    refuse_unknown_keys(keys, ["recorded", *ModelSpec.keys_allowed()])
+    if "git" in keys:
+        refuse_unknown_keys(keys, [*FromGit.keys_allowed(), *ModelSpec.keys_allowed()])
+        overrides = YamlMap(keys, without=FromGit.keys_allowed())
+        return GitBaseline(validated(FromGit, YamlMap(keys, without=overrides), "baseline", place), overrides, place)
+    refuse_unknown_keys(keys, ["git", "recorded", *ModelSpec.keys_allowed()])
     if not keys:
         raise ContractError("`baseline` overrides nothing, so the model would be compared with itself.", place)
     return read_model(model_with(section("model"), keys), "baseline", place, registry)

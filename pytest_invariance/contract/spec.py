@@ -16,6 +16,7 @@ from pytest_invariance.schema.fields import (
     Number,
     NumberOrPercent,
     Plain,
+    Positive,
     Schema,
     Whole,
     name_of,
@@ -108,6 +109,14 @@ class Recorded(Schema):
     recorded: FilePath = Field(description="The file that `--invariance-record` writes.")
 
 
+class FromGit(Schema):
+    """Any other key overrides that revision's `model`."""
+
+    git: Name = Field(description="A revision, such as `origin/main`. Its model runs with its own code.")
+    inputs: Names | None = Field(None, description="The columns that it reads. Default: as that revision has them.")
+    timeout: Positive = Field(300, description="The seconds that it may take to load, or to answer one batch.")
+
+
 class ContractSpec(Schema):
     extends: FilePath | None = Field(None, description="Another YAML file, which this one overrides.")
     model: Any = Field(description="What is tested.")
@@ -118,6 +127,6 @@ class ContractSpec(Schema):
         "significant", description="How sure a verdict must be: `observed`, `significant` or `proven`."
     )
     seed: Whole = Field(0, description="Random seed.")
-    baseline: Any = Field(None, description="Overrides of `model`, or `{recorded: FILE}`.")
+    baseline: Any = Field(None, description="`{git: REVISION}`, `{recorded: FILE}`, or overrides of `model`.")
     controls: Any = Field(None, description="Models that the checks ought to catch, by name.")
     lineage: Any = Field(None, description="How the checkpoint was trained: a mapping, or a file's path.")

@@ -110,6 +110,15 @@ class Batch:
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         return replace(self, columns={**self.columns, **columns})
 
+    def with_inputs_of(self, data: Dataset) -> Batch:
+        """For a model that reads other columns of the same rows. Those that this batch has keep their edits."""
+        if data is self.data:
+            return self
+        columns = {
+            name: self[name] if name in self.columns else own.read(self.rows) for name, own in data.inputs.items()
+        }
+        return replace(self, data=data, columns=columns)
+
     def read_as(self, readings: Mapping[str, Reading]) -> Batch:
         return self.with_columns({name: reading.of(self[name], self.rows) for name, reading in readings.items()})
 

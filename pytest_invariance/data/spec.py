@@ -200,6 +200,11 @@ class DataSpec(Schema):
     def texts(self) -> frozenset[str]:
         return self._texts
 
+    @property
+    def never_inputs(self) -> list[str]:
+        """The columns that are no inputs unless `inputs` lists them."""
+        return [name for name in [self.label] if name is not None]
+
     def columns_named(self) -> list[str]:
         return [name for name in [self.input, *(self.inputs or []), self.label, self.group] if name is not None]
 

@@ -9,24 +9,23 @@ from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.contract.contract import Check
+from pytest_invariance.engine.baselines import baseline_for, describe_baseline
 from pytest_invariance.engine.explain.blame import explain_failure
 from pytest_invariance.engine.explain.examples import examples_of
 from pytest_invariance.engine.explain.notes import notes_on
 from pytest_invariance.engine.judge.copies import refuse_stale_copies
 from pytest_invariance.engine.judge.early_stop import FEWEST_ROWS, EarlyStopper, UpperLimit, upper_limits
 from pytest_invariance.engine.judge.limits import judge, reasons_to_fail
-from pytest_invariance.engine.measure.baseline import NO_BASELINE, Baseline, LiveBaseline, Recording
+from pytest_invariance.engine.measure.baseline import Baseline, Recording
 from pytest_invariance.engine.measure.run import measure, nothing_scored, predict_clean_rows
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable, counted
 from pytest_invariance.engine.measure.unusual import unusual_rows
 from pytest_invariance.engine.options import Progress
-from pytest_invariance.engine.recording import recorded_baseline
 from pytest_invariance.engine.search.run import SearchOptions, SearchResult, search, shrink_worst_row
 from pytest_invariance.engine.search.saved import replay_file
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.results.verdict import Result, Verdict, first_to_explain
-from pytest_invariance.schema.fields import File
 from pytest_invariance.stats.sample import distinct_count
 
 _UNMOVED_EXAMPLES = 3
@@ -54,7 +53,8 @@ class _Assessment:
         return Verdict(
             id=plan.check.name,
             status="fail" if reasons or any(result.breaks_check for result in results) else "pass",
-            caught=bool(reasons) or any(result.status == "fail" and (result.room or 0) < 0 for result in results),
+            caught=(bool(reasons) and not isinstance(plan.check.spec.known_failure, str))
+            or any(result.status == "fail" and (result.room or 0) < 0 and not result.known for result in results),
             rows=len(plan.rows),
             rows_read=tally.rows_read,
             rows_changed=distinct_count(table.row) if plan.chain.edits_rows and len(table) else None,
@@ -68,7 +68,9 @@ class _Assessment:
 
 def screen(session: ContractSession, scorer: Scorer) -> Verdict:
     """A verdict with no explanation, for a model whose failures nobody will debug: a control, an arm or a draft."""
-    return _assess(session, scorer, SearchOptions(session.options.cache)).verdict()
+    verdict = _assess(session, scorer, SearchOptions(session.options.cache)).verdict()
+    verdict.versions = session.versions()
+    return verdict
 
 
 def run_check(session: ContractSession, check: Check) -> ItemRun:
@@ -76,9 +78,10 @@ def run_check(session: ContractSession, check: Check) -> ItemRun:
     scorer, cache = session.scorer(check), session.options.cache
     contract = Path(os.path.relpath(session.contract.path, session.options.root)).as_posix() if cache else ""
     options = SearchOptions(cache, replay_file(cache, contract, check.name) if cache else None, shrink=True)
+    compared_with = describe_baseline(session, scorer) if check.needs_baseline else None
     assessment = _assess(session, scorer, options)
     verdict, table, baseline = assessment.verdict(), assessment.table, assessment.baseline
-    shown = table.take(np.arange(0))
+    verdict.baseline, shown = compared_with, table.take(np.arange(0))
     if failed := first_to_explain([result for result in assessment.results if result.status == "fail"]):
         explanation = explain_failure(scorer.plan, table, failed)
         verdict, shown = explanation.added_to(verdict), explanation.worst
@@ -91,7 +94,7 @@ def run_check(session: ContractSession, check: Check) -> ItemRun:
 
 
 def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) -> _Assessment:
-    baseline = _baseline_for(session, scorer)
+    baseline = baseline_for(session, scorer)
     if scorer.plan.chain.only_searched:
         table, results = ScoreTable.empty(scorer.plan.population, {}), list[Result]()
     else:
@@ -101,17 +104,6 @@ def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) ->
     if passed and scorer.check.expects_no_change and not (table.tally + found.tally).any_moved:
         refuse_stale_copies(scorer.plan, table)
     return _Assessment(scorer, baseline, table, results, found)
-
-
-def _baseline_for(session: ContractSession, scorer: Scorer) -> Baseline:
-    source = session.contract.baseline
-    if source is None or not scorer.check.compared_metrics:
-        return NO_BASELINE
-    if isinstance(source, File):
-        return recorded_baseline(session, scorer, source)
-    predictor, digest = session.predictor(scorer.check, source, like=scorer.kind), session.weights_digest(source)
-    same = source == session.tested or (digest and digest == session.weights_digest(session.tested))
-    return LiveBaseline(scorer, predictor, ["The baseline has the same weights as the model."] if same else [])
 
 
 def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Baseline) -> tuple[ScoreTable, list[Result]]:

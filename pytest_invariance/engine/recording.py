@@ -54,7 +54,8 @@ def recorded_baseline(session: ContractSession, scorer: Scorer, file: File) -> B
             f"{shown_path(path)} recorded {plan.check.name} with other {' and '.join(stale)}.\n{RECORD_AGAIN}"
         )
     shape = len(plan.rows), plan.check.spec.draws
-    scores = {name: _unpacked(record.scores[name], shape, path) for name in names}
+    held = [name for name in scorer.compared_metrics if name in record.scores]
+    scores = {name: _unpacked(record.scores[name], shape, path) for name in held}
     # Release 0.1.0 recorded no scores for the rows that a transform left alone.
     partial = [name for name in names if scorer.metrics[name].covers_unchanged_rows and np.isnan(scores[name]).any()]
     notes = [f"{listed(partial)} is compared on the rows that the record holds. Record again to cover them all."]
@@ -82,7 +83,7 @@ class _Recorder(LiveBaseline):
             fingerprint=_fingerprint(session, self._model),
             checkpoint=session.weights_digest(session.tested),
             values={name: value and float(f"{value:.4g}") for name, value in whole.items()},
-            scores={name: _packed(plan, table, name) for name in names},
+            scores={name: _packed(plan, table, name) for name in self._model.compared_metrics},
         )
         key = _record_key(session, self._path, plan.check)
         earlier = session.records_in(self._path).get(key)

@@ -27,7 +27,7 @@ def run_item(session: ContractSession, item: Item, *, debug: bool = False) -> It
                 raise
             message = error.message if error.place in (None, item.place) else str(error)
             verdict, recording = Verdict(id=item.name, status="error", error=message), None
-        verdict.provenance = session.provenance()
+        verdict.provenance, verdict.versions = session.provenance(), session.versions()
     verdict.seconds = time.perf_counter() - start
     return ItemRun(with_declarations(verdict, item), recording)
 

@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from pytest_invariance._support.import_scope import ImportScope, project_sources
+from pytest_invariance._support.footprint import Footprint
+from pytest_invariance._support.git import Repository
+from pytest_invariance._support.import_scope import ImportScope
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import redacting
 from pytest_invariance._support.seeding import key_of
@@ -22,6 +24,7 @@ from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.slices import Aliases, kept_by, partitions
 from pytest_invariance.engine.options import RunOptions
+from pytest_invariance.engine.revision import Revision
 from pytest_invariance.engine.store import InMemory, ModelStore, PredictorRequest
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model
@@ -57,7 +60,7 @@ class ContractSession:
             tested = tested.model_copy(update={"checkpoint": File(str(options.checkpoint))})
         written_in = [f.place.file.parent for f in [*contract.model.functions(), contract.data.load] if f and f.place]
         scope = ImportScope([contract.path.parent, *filter(None, [options.root]), *written_in])
-        return cls(contract, options, tested, ModelStore(contract, registry, options, in_memory), scope)
+        return cls(contract, options, tested, ModelStore(contract, registry, options, in_memory, scope.folders), scope)
 
     @contextmanager
     def testing(self, spec: ModelSpec) -> Iterator[ContractSession]:
@@ -65,8 +68,7 @@ class ContractSession:
         try:
             yield ContractSession(self.contract, self.options, spec, self._store, self._scope)
         finally:
-            if spec != self.contract.baseline:
-                self._store.release(spec)
+            self._store.release(spec)
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -81,6 +83,16 @@ class ContractSession:
     def model(self, spec: ModelSpec) -> Model:
         return self._store.model(spec, self.tested)
 
+    @property
+    def baseline(self) -> ModelSpec | None:
+        """The model that the contract compares with, unless that is a record."""
+        return self._store.baseline
+
+    @property
+    def revision(self) -> Revision | None:
+        """That of a git baseline, once `baseline` has been asked for."""
+        return self._store.revision
+
     def weights_digest(self, spec: ModelSpec) -> str | None:
         return self._store.weights_digest(spec, self.tested)
 
@@ -89,7 +101,7 @@ class ContractSession:
 
     def release(self, spec: ModelSpec) -> None:
         """Frees a model that only one item needed."""
-        if spec not in (self.tested, self.contract.baseline):
+        if spec != self.tested:
             self._store.release(spec)
 
     def plan(self, check: Check) -> Plan:
@@ -104,7 +116,7 @@ class ContractSession:
         """The output that a check reads, by default of the model under test. `like` sets the order of its classes."""
         spec = spec or self.tested
         role: Literal["model", "baseline", "control"] = (
-            "model" if spec == self.tested else "baseline" if spec == self.contract.baseline else "control"
+            "model" if spec == self.tested else "baseline" if spec == self._store.baseline_if_resolved else "control"
         )
         request = PredictorRequest(spec, head_of(spec, check), self._labels(check), like, role)
         return self._store.predictor(request, self.tested, self._covered)
@@ -145,24 +157,47 @@ class ContractSession:
     @cached_property
     def shuffled_rows(self) -> Array:
         """Any change to what is tested reshuffles them, so fixing only the rows that one run read cannot pass."""
-        code = project_sources(function.module() for function in self.tested.functions())
-        key = key_of(self.seed, self.contract.digest, self.data.digest, self.weights_digest(self.tested), *code)
+        code = self.model(self.tested).footprint().digest
+        key = key_of(self.seed, self.contract.digest, self.data.digest, self.weights_digest(self.tested), code)
         return np.random.default_rng(key).permutation(len(self.data))
+
+    def _footprint(self, spec: ModelSpec | None) -> Footprint:
+        """Empty for a model that is not loaded, or whose process has died."""
+        with suppress(InvarianceError):
+            if model := spec and self._store.model_if_loaded(spec):
+                return model.footprint()
+        return Footprint([], None, {})
+
+    def versions(self) -> dict[str, str]:
+        """Of the libraries that the model has used so far."""
+        return self._footprint(self.tested).versions
+
+    @cached_property
+    def _git_state(self) -> tuple[str | None, bool | None]:
+        with suppress(InvarianceError):
+            repository = Repository.around(self.contract.path.parent)
+            used = [self.contract.path, *self._footprint(self.tested).files]
+            return repository.commit_of("HEAD"), repository.is_dirty(used)
+        return None, None
 
     def provenance(self) -> Provenance:
         """What has been loaded so far. It loads nothing itself."""
 
-        def digest(spec: ModelSpec | File | None) -> str | None:
-            return (
-                self.weights_digest(spec) if isinstance(spec, ModelSpec) and self._store.model_if_loaded(spec) else None
-            )
+        def digest(spec: ModelSpec | None) -> str | None:
+            return self.weights_digest(spec) if spec and self._store.model_if_loaded(spec) else None
 
         data, model = self._store.data_if_loaded, self._store.model_if_loaded(self.tested)
+        baseline, (commit, dirty) = self._store.baseline_if_resolved, self._git_state
         return Provenance(
             contract=self.contract.digest,
             checkpoint=digest(self.tested),
+            code=self._footprint(self.tested).digest,
             data=data.digest if data else None,
-            baseline=digest(self.contract.baseline),
+            baseline=digest(baseline),
+            baseline_code=self._footprint(baseline).digest,
+            baseline_commit=self.revision.commit if self.revision else None,
+            commit=commit,
+            dirty=dirty,
             seed=self.seed,
             model=self.tested.name if any(getattr(self.tested, key) for key in SOURCE_KEYS) else "in memory",
             device=model.device if model else None,

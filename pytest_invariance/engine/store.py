@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from pytest_invariance._support.footprint import ModelImports
+from pytest_invariance._support.import_scope import folders_of_its_own
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.seeding import globals_restored, seed_globals
-from pytest_invariance._support.usercode import Function, guarded
+from pytest_invariance._support.usercode import guarded, seeded
 from pytest_invariance.contract.compatibility import kind_named
-from pytest_invariance.contract.contract import Contract
+from pytest_invariance.contract.contract import Contract, GitBaseline
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.load import load_data
+from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.engine.measure.labels import LabelColumn
 from pytest_invariance.engine.options import Progress, RunOptions
+from pytest_invariance.engine.revision import Revision
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
-from pytest_invariance.models.base import Model, positions
+from pytest_invariance.models.base import Model, load_model, positions
 from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.models.local import LocalPredictor
 from pytest_invariance.models.predictor import Profile
 from pytest_invariance.models.probe import answers_alike, probe, spot_check
 from pytest_invariance.models.readings import ReadingFinder
+from pytest_invariance.models.remote.client import RemoteModel
 from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
 from pytest_invariance.registry import Registry, first_to_accept
@@ -81,6 +85,13 @@ class PredictorRequest(NamedTuple):
     role: Literal["model", "baseline", "control"]
 
 
+class _Checkout(NamedTuple):
+    revision: Revision
+    spec: ModelSpec
+    data: Dataset
+    """Today's rows, with that model's inputs."""
+
+
 class _PredictorKey(NamedTuple):
     model: str
     head: str
@@ -91,9 +102,19 @@ class _PredictorKey(NamedTuple):
 class ModelStore:
     """Models are keyed by the `repr` of their spec, which may hold lists and so cannot be hashed."""
 
-    def __init__(self, contract: Contract, registry: Registry, options: RunOptions, in_memory: InMemory | None) -> None:
+    def __init__(
+        self,
+        contract: Contract,
+        registry: Registry,
+        options: RunOptions,
+        in_memory: InMemory | None,
+        folders: Sequence[Path],
+    ) -> None:
+        """`folders` are those that the contract imports from."""
         self._contract, self._registry, self._options, self._in_memory = contract, registry, options, in_memory
+        self._folders = folders
         self._data = Memo[None, Dataset]()
+        self._revision = Memo[None, _Checkout]()
         self._models = Memo[str, Model]()
         self._predictors = Memo[_PredictorKey, LocalPredictor]()
         self._probed_rows: Array = np.arange(0)
@@ -102,28 +123,58 @@ class ModelStore:
 
     @property
     def data(self) -> Dataset:
-        return self._data.get(None, self._load_data)
+        return self._data.get(None, lambda: self._load_data(self._contract.data))
 
     @property
     def data_if_loaded(self) -> Dataset | None:
         return self._data.values.get(None)
 
-    def _load_data(self) -> Dataset:
+    def _load_data(self, spec: DataSpec) -> Dataset:
         contract, registry = self._contract, self._registry
         with (
             located(place_of(contract.document, "data")),
-            guarded("reading the data", ours=contract.data.load is None),
-            _seeded(contract.seed, contract.data.load),
+            guarded("reading the data", ours=spec.load is None),
+            seeded(contract.seed, spec.load),
         ):
-            reader = first_to_accept(registry.data_formats, contract.data)
-            return load_data(contract.data, contract.columns_named(), contract.path.parent, reader, registry.inputs)
+            reader, named = first_to_accept(registry.data_formats, spec), {*spec.columns_named()}
+            named |= contract.columns_named() if spec.path == contract.data.path else set()
+            return load_data(spec, named, contract.path.parent, reader, registry.inputs)
+
+    @property
+    def baseline(self) -> ModelSpec | None:
+        """The model that the contract compares with, unless that is a record. A git revision is copied out first."""
+        source = self._contract.baseline
+        if isinstance(source, GitBaseline):
+            return self._revision.get(None, lambda: self._check_out(source)).spec
+        return source if isinstance(source, ModelSpec) else None
+
+    @property
+    def baseline_if_resolved(self) -> ModelSpec | None:
+        return None if isinstance(self._contract.baseline, GitBaseline) and not self.revision else self.baseline
+
+    @property
+    def revision(self) -> Revision | None:
+        """That of a git baseline, once it has been resolved."""
+        return self._revision.values[None].revision if self._revision.values else None
+
+    def _check_out(self, source: GitBaseline) -> _Checkout:
+        revision = Revision.of(self._contract, source)
+        spec = revision.model(self._contract, self._registry)
+        return _Checkout(revision, spec, revision.data(self._contract, self.data, self._load_data))
+
+    def _checkout_of(self, spec: ModelSpec) -> _Checkout | None:
+        return next((checkout for checkout in self._revision.values.values() if checkout.spec is spec), None)
+
+    def _key(self, spec: ModelSpec) -> str:
+        """A revision's spec may equal today's, as when both name one model on the hub."""
+        return "git" if self._checkout_of(spec) else repr(spec)
 
     def model(self, spec: ModelSpec, tested: ModelSpec) -> Model:
         """`tested` is the model under test, with which any other must share no weights."""
-        return self._models.get(repr(spec), lambda: self._load_model(spec, tested))
+        return self._models.get(self._key(spec), lambda: self._load_model(spec, tested))
 
     def model_if_loaded(self, spec: ModelSpec) -> Model | None:
-        return self._models.values.get(repr(spec))
+        return self._models.values.get(self._key(spec))
 
     def _load_model(self, spec: ModelSpec, tested: ModelSpec) -> Model:
         if self._in_memory and spec == self._in_memory.spec:
@@ -132,17 +183,25 @@ class ModelStore:
                 if declared.brings_more_than_weights:
                     return adopt_in_place_of(self._load_model(declared, tested), thing)
                 return adopt(thing, spec)
-        data = self.data
+        data, seed = self.data, self._contract.seed
+        placed = spec.model_copy(update={"device": self._options.device}) if self._options.device else spec
+        if checkout := self._checkout_of(spec):
+            with about(f"the baseline {checkout.revision}"):
+                format_ = first_to_accept(self._registry.model_formats, placed)
+                process = checkout.revision.start(self._folders, redact=self._options.redact)
+                return RemoteModel(process, format_, placed, checkout.data, seed)
         if spec.checkpoint and tested.checkpoint and spec != tested:
             refuse_shared_weights([tested.checkpoint.path, spec.checkpoint.path])
-        placed = spec.model_copy(update={"device": self._options.device}) if self._options.device else spec
-        with self._others_unchanged(spec), guarded(f"loading {spec.name}"), _seeded(self._contract.seed, spec.load):
-            return first_to_accept(self._registry.model_formats, placed).load(placed, data)
+        functions = spec.functions()
+        imports = ModelImports(functions, folders_of_its_own(functions, self._folders, tested.functions()))
+        with self._others_unchanged(spec), guarded(f"loading {spec.name}"):
+            return load_model(first_to_accept(self._registry.model_formats, placed), placed, data, imports, seed)
 
     @contextmanager
     def _others_unchanged(self, spec: ModelSpec) -> Iterator[None]:
         """Code that loads every checkpoint into one shared module would have a model compared with itself."""
-        before = {each: spot_check(each, self._probed_rows) for each in self._predictors.values.values()}
+        in_process = [each for each in self._predictors.values.values() if not isinstance(each.model, RemoteModel)]
+        before = {each: spot_check(each, self._probed_rows) for each in in_process}
         yield
         for predictor, outputs in before.items():
             if not answers_alike(predictor, outputs, spot_check(predictor, self._probed_rows)):
@@ -156,15 +215,18 @@ class ModelStore:
     def predictor(self, request: PredictorRequest, tested: ModelSpec, rows: Array) -> LocalPredictor:
         """`rows` are those that the contract's checks cover, on some of which a new predictor is probed."""
         spec, head, labels, like, _ = request
-        key = _PredictorKey(repr(spec), repr(head), labels.name if labels else None, like)
+        key = _PredictorKey(self._key(spec), repr(head), labels.name if labels else None, like)
         return self._predictors.get(key, lambda: self._build_predictor(request, self.model(spec, tested), rows))
 
     def _build_predictor(self, request: PredictorRequest, model: Model, rows: Array) -> LocalPredictor:
-        name, listener = _name_of(request.spec, request.role), self._options.on_progress
+        checkout, listener = self._checkout_of(request.spec), self._options.on_progress
+        with model.imports.active():
+            name = f"the baseline {checkout.revision}" if checkout else _name_of(request.spec, request.role)
+        data = checkout.data if checkout else self.data
         with about(name):
             kind = _kind_for(request.head, model, request.labels, self._registry)
-        build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(self.data), name)
-        unprobed = build(Profile(self.data.chunk_rows, model.device, model.spec.samples is not None))
+        build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(data), name)
+        unprobed = build(Profile(data.chunk_rows, model.device, model.spec.samples is not None))
         profile = probe(unprobed, rows)
         self._probed_rows = rows
         if request.like:
@@ -178,18 +240,10 @@ class ModelStore:
         return None if self._in_memory and spec == self._in_memory.spec else self.model(spec, tested).digest
 
     def release(self, spec: ModelSpec) -> None:
-        self._models.forget(lambda key: key == repr(spec))
-        self._predictors.forget(lambda key: key.model == repr(spec))
-
-
-@contextmanager
-def _seeded(seed: int, function: Function | None) -> Iterator[None]:
-    """Data that a function samples, or weights that it initialises, must be the same on every run and worker."""
-    if function:
-        function.module()  # torch is seeded only once it is imported
-    with globals_restored():
-        seed_globals(seed % 2**63)
-        yield
+        """The baseline is kept."""
+        if spec != self._contract.baseline:
+            self._models.forget(lambda key: key == repr(spec))
+            self._predictors.forget(lambda key: key.model == repr(spec))
 
 
 def _name_of(spec: ModelSpec, role: str) -> str:

@@ -32,6 +32,7 @@ class Observations:
     outputs: Array
     given_labels: Array | None = None
     given_comparison: Comparison | None = None
+    given_difference: Array | None = None
 
     @property
     def labels(self) -> Array:
@@ -44,6 +45,12 @@ class Observations:
         """For a metric that needs "transform"."""
         assert self.given_comparison is not None
         return self.given_comparison
+
+    @property
+    def difference(self) -> Array:
+        """For a metric that needs "live baseline": each row's change from the baseline's output."""
+        assert self.given_difference is not None
+        return self.given_difference
 
     @cached_property
     def decisions(self) -> Array:
@@ -132,15 +139,18 @@ class Metric(MetricInfo, ABC):
     @property
     def covers_unchanged_rows(self) -> bool:
         """Whether rows that a transform leaves alone count too. An AUC of the changed rows alone misses their ranks."""
-        return self.over_draws == "pool" and not self.needs & {"transform", "baseline"}
+        return self.over_draws == "pool" and not self.needs & {"transform", "baseline", "live baseline"}
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         value, half = self.reduce(sample), jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units, alpha)
         if self.unit != "share":
             return Bounds() if half is None else Bounds(value - half, value + half)
         # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support.
-        count = self.support(sample)
-        lower, upper = clopper_pearson(value * count, count, alpha)
+        # Only the worse side counts groups as one row each: on the other, that would excuse a fault of every group.
+        cautious, by_row = (
+            clopper_pearson(value * n, n, alpha) for n in map(self.support, (sample, sample.ungrouped()))
+        )
+        lower, upper = (cautious.lower, by_row.upper) if self.better == "higher" else (by_row.lower, cautious.upper)
         return Bounds(min(value - (half or 0), lower or 0), max(value + (half or 0), upper or 0)).within((0, 1))
 
     def support(self, sample: Sample) -> float:
@@ -170,7 +180,9 @@ class Metric(MetricInfo, ABC):
 
         difference, half = worse_by(np.ones(len(reference), bool)), jackknife(worse_by, sample.units, alpha)
         if self.unit == "share":
-            return paired_shares(difference, half, max(self.support(sample), self.support(theirs)), alpha)
+            return paired_shares(
+                difference, half, max(self.support(each.ungrouped()) for each in (sample, theirs)), alpha
+            )
         return Bounds() if half is None else Bounds(difference - half, difference + half)
 
     def against_baseline(self, scores: Array, baseline: Array) -> Array:
@@ -223,18 +235,9 @@ class Mean(Metric):
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         if self.better == "zero":
             return super().difference_bounds(sample, reference, alpha)
-        worse, better = (sample.scores, reference) if self.better == "lower" else (reference, sample.scores)
-        return difference_of_means(sample, worse, better, self._span_of(worse, better), alpha)
-
-
-def difference_of_means(sample: Sample, first: Array, second: Array, span: tuple[float, float], alpha: float) -> Bounds:
-    """Bounds of the mean of `first` less that of `second`: two scores for each of the sample's entries."""
-    differences, width = first - second, span[1] - span[0]
-    # Between two equally good models, the largest difference is as likely to have the other sign.
-    lower, upper = sample.mean_bounds(differences, (-float(np.abs(differences).max()), width), alpha)
-    # That takes a few huge losses for noise, which the means' own bounds do not.
-    least, most = sample.mean_bounds(first, span, alpha / 2).lower, sample.mean_bounds(second, span, alpha / 2).upper
-    return Bounds(lower if lower is None or least is None or most is None else max(lower, least - most), upper)
+        low, high = self._span_of(sample.scores, reference)
+        differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
+        return sample.difference_bounds(differences, high - low, alpha)
 
 
 class Rate(Mean):

@@ -1,4 +1,4 @@
-"""Metrics of how an output responds to a transform."""
+"""Metrics of how an output responds to a transform, or differs from a baseline's."""
 
 from __future__ import annotations
 
@@ -51,6 +51,28 @@ class MaxChange(Metric):
 
     def excess(self, scores: Array, limit: float, sign: int) -> Array:
         return np.asarray(sign * (scores - limit))
+
+
+class MeanDifference(MeanChange):
+    """The mean change between the baseline's output and the model's."""
+
+    name = "mean_difference"
+    needs = frozenset({"live baseline"})
+    reads = frozenset({"relative"})
+
+    def score(self, seen: Observations) -> Array:
+        return seen.difference
+
+
+class MaxDifference(MaxChange):
+    """The largest change between the baseline's output and the model's."""
+
+    name = "max_difference"
+    needs = frozenset({"live baseline"})
+    reads = frozenset({"relative"})
+
+    def score(self, seen: Observations) -> Array:
+        return seen.difference
 
 
 class ViolationRate(Rate):

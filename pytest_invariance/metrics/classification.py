@@ -120,8 +120,8 @@ class FromCounts(PerClass):
             return Bounds()
         values = worse_by + self._influences(theirs) - self._influences(sample)
         weight = max(self.decided_weight, 1 - self.decided_weight)
-        one_row = max(weight * sample.effective_size / support, float(np.abs(values).max()))
-        return sample.mean_bounds(values, (-one_row, one_row), alpha).within((-1, 1))
+        one_row = weight * sample.effective_size / support
+        return sample.difference_bounds(values, one_row, alpha, one_row).within((-1, 1))
 
     def denominator(self, sample: Sample) -> int:
         if self.focus is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate, difference_of_means
+from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.values import difference, reduced
 from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
@@ -46,7 +46,7 @@ class Rmse(Metric):
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         """a - b is (a² - b²) / (a + b)."""
         roots = math.sqrt(sample.mean(sample.scores)) + math.sqrt(sample.mean(reference))
-        of_squares = difference_of_means(sample, sample.scores, reference, self.span, alpha)
+        of_squares = sample.difference_bounds(sample.scores - reference, math.inf, alpha)
         return Bounds(*(end and end / roots for end in of_squares))
 
     def blame(self, scores: Array) -> Array:

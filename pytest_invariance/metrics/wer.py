@@ -11,12 +11,13 @@ from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
 
 _THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_PART_OF_A_NUMBER = re.compile(r"(?<=\d)[.,:/](?=\d)|(?<![\w.-])[-.](?=\.?\d)|(?<=\d)%|(?<=(?<!\w)-)\.(?=\d)")
+_SIGN = re.compile(r"(?<![\w.-])[-\u2010-\u2013\u2212](?=[$€£¥]?\.?\d)")
+_PART_OF_A_NUMBER = re.compile(r"(?<=\d)[.,:/\u066b](?=\d)|(?<![\w.])\.(?=\d)|(?<=\d)%")
 
 
 def _words(text: str) -> list[str]:
     """A dash separates words, and other punctuation is dropped, unless it is part of a number such as -2.5."""
-    text = _THOUSANDS_COMMA.sub("", unicodedata.normalize("NFC", text.casefold()).replace("\N{MINUS SIGN}", "-"))
+    text = _SIGN.sub("\N{MINUS SIGN}", _THOUSANDS_COMMA.sub("", unicodedata.normalize("NFC", text.casefold())))
     kept = {match.start() for match in _PART_OF_A_NUMBER.finditer(text)}
     kinds = ((char, "kept" if at in kept else unicodedata.category(char)) for at, char in enumerate(text))
     return "".join(" " if kind == "Pd" else char for char, kind in kinds if kind == "Pd" or kind[0] != "P").split()
@@ -51,8 +52,7 @@ class WordErrorRate(Metric):
 
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
         differences = self._linearised(sample) - self._linearised(sample.with_scores(reference))
-        largest = float(np.abs(differences).max())
-        return sample.mean_bounds(differences, (-largest, max(largest, 1)), alpha)
+        return sample.difference_bounds(differences, 1, alpha)
 
     def blame(self, scores: Array) -> Array:
         return scores[:, 0]

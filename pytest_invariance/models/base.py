@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from pytest_invariance._support.footprint import Footprint, ModelImports
 from pytest_invariance._support.lazy import Array, np, pd
-from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.seeding import seed_globals
+from pytest_invariance._support.usercode import guarded, seeded
 from pytest_invariance._support.wording import listed, plural, quoted
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.image import ImageInput, to_tensor
@@ -16,6 +18,7 @@ from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.inputs import Features, by_name, collated, split_rows
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.outputs.base import ABOVE_HALF, DecisionRule
+from pytest_invariance.outputs.raw import selected
 from pytest_invariance.schema.fields import class_key, name_of
 
 _SHORTEST_ABBREVIATION = 3
@@ -88,6 +91,15 @@ class Model(ABC):
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+        self.imports = ModelImports()
+        """Whoever loads it sets this, and calls it within `imports.active()`."""
+
+    def footprint(self) -> Footprint:
+        return self.imports.footprint()
+
+    def seed(self, seed: int) -> None:
+        """Seeds the generators that a model which is random on purpose draws from."""
+        seed_globals(seed)
 
     def state(self, stated: Stated) -> None:
         """Records what the model says of itself. The contract's `classes` are matched to its own by name."""
@@ -195,10 +207,10 @@ class Model(ABC):
         """The outputs as `postprocess` gets them."""
         return self.forward(self.prepared(batch))
 
-    def predict(self, batch: Batch) -> Any:
+    def predict(self, batch: Batch, select: str | int | None = None) -> Any:
         with guarded("it"):
             raw = self.answer(batch)
-        return self.spec.postprocess(raw) if self.spec.postprocess else raw
+        return selected(self.spec.postprocess(raw) if self.spec.postprocess else raw, select)
 
     def keys(self, batch: Batch) -> Sequence[Hashable] | None:
         """For each row, what the model really reads, so that rows with equal keys are predicted once."""
@@ -226,6 +238,15 @@ class Model(ABC):
         return None
 
 
+def load_model(format_: ModelFormat, spec: ModelSpec, data: Dataset, imports: ModelImports, seed: int) -> Model:
+    with imports.active(), guarded(f"loading {spec.name}"), seeded(seed, spec.load):
+        if spec.tokenizer and not format_.takes_tokenizer:
+            raise InvarianceError(f"`tokenizer` is for an ONNX file, and {spec.name} is none. Remove it.")
+        model = format_.load(spec, data)
+    model.imports = imports
+    return model
+
+
 def as_logits(probabilities: Array, *, independent: bool) -> Array:
     """Scores whose sigmoid, if they are `independent`, or else whose softmax gives the probabilities back."""
     probabilities = probabilities.astype(float)
@@ -246,6 +267,7 @@ class ModelFormat(ABC):
     name: ClassVar[str]
     fallback: ClassVar[bool] = False
     """Whether it is tried only after all the others."""
+    takes_tokenizer: ClassVar[bool] = False
 
     @abstractmethod
     def accepts(self, spec: ModelSpec) -> bool: ...

@@ -1,14 +1,15 @@
-"""The `Predictor` for a model that runs in this process."""
+"""The `Predictor` for a loaded `Model`."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, Self
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.seeding import globals_restored, key_of, seed_globals
+from pytest_invariance._support.seeding import globals_restored, key_of
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import named_rows, plural
 from pytest_invariance.data.columns import joined, objects
@@ -19,7 +20,6 @@ from pytest_invariance.models.formats.objects import adopt_in_place_of
 from pytest_invariance.models.predictor import Profile, Visibility
 from pytest_invariance.models.readings import ReadingFinder
 from pytest_invariance.outputs.base import OutputKind
-from pytest_invariance.outputs.raw import selected
 from pytest_invariance.schema.fields import File
 
 _MOST_REMEMBERED_BYTES = 2**26
@@ -91,9 +91,14 @@ class LocalPredictor:
             )
         return notes
 
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        with about(self.name), self.model.imports.active():
+            yield
+
     def visibility(self, before: Batch, after: Batch) -> Visibility:
         before, after = self.as_read(before), self.as_read(after)
-        with about(self.name):
+        with self.calling():
             truncated = self.model.cut_off(before, after)
         # As pandas reads them, `NA` and an empty cell are the same, and so are 010 and 10.
         differs = after.differs_from(before) if self.readings.respells else True
@@ -132,9 +137,10 @@ class LocalPredictor:
 
     def as_read(self, batch: Batch) -> Batch:
         """The batch with its cells as the model gets them."""
-        return batch.read_as(self.readings.choice)
+        return batch.with_inputs_of(self.data).read_as(self.readings.choice)
 
     def predict(self, batch: Batch) -> Array:
+        batch = batch.with_inputs_of(self.data)
         if self.readings.is_open:
             try:
                 outputs = self._predict_distinct(self.as_read(batch))
@@ -148,7 +154,7 @@ class LocalPredictor:
 
     def _predict_distinct(self, batch: Batch) -> Array:
         """Rows that are the same to the model are predicted once."""
-        with about(self.name):
+        with self.calling():
             keys = None if self.profile.is_random else self.model.keys(batch)
         if keys is None:
             return self.run(batch)
@@ -164,7 +170,7 @@ class LocalPredictor:
 
     def run(self, batch: Batch, salt: int = 0, keep_raw: list[tuple[Any, int]] | None = None) -> Array:
         """Sends every row to the model, in batches sorted by length. `salt` seeds a model that is random on purpose."""
-        with about(self.name):
+        with self.calling():
             lengths = self.model.lengths(batch) if len(batch) > self.batch_rows and not self.profile.is_random else None
             order = np.arange(len(batch)) if lengths is None else np.argsort(lengths, kind="stable")
             parts, done = [], 0
@@ -193,7 +199,7 @@ class LocalPredictor:
             )
 
     def _read(self, batch: Batch, keep_raw: list[tuple[Any, int]] | None) -> Array:
-        raw = selected(self.model.predict(batch), self._select)
+        raw = self.model.predict(batch, self._select)
         if keep_raw is not None:
             keep_raw.append((raw, len(batch)))
         with guarded(f"reading its output as {self.kind.name}"):
@@ -201,7 +207,7 @@ class LocalPredictor:
 
     def _averaged(self, batch: Batch, salt: int, keep_raw: list[tuple[Any, int]] | None) -> Array:
         with globals_restored():
-            seed_globals(key_of(salt, batch.rows[0]))
+            self.model.seed(key_of(salt, batch.rows[0]))
             passes = [self._read(batch, keep_raw) for _ in range(self.model.spec.samples or 1)]
         if passes[0].dtype.kind != "f":
             raise InvarianceError(f"`samples` averages numbers, and `output: {self.kind.name}` has none to average.")
@@ -221,7 +227,7 @@ class _ReadingTester:
 
     def told_apart(self, first: Batch, second: Batch) -> Array:
         """Not where the model's tokenizer makes the two equal."""
-        with about(self._predictor.name):
+        with self._predictor.calling():
             ours, theirs = map(self._predictor.model.keys, (first, second))
         if ours is None or theirs is None:
             return first.differs_from(second)

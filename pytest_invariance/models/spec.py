@@ -14,6 +14,7 @@ SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
 """What naming another source replaces."""
 _ONLY_WITH = {
     "generate": ["huggingface", "checkpoint"],
+    "tokenizer": ["checkpoint"],
     "args": ["factory", "load"],
     "revision": ["huggingface"],
     "weights": ["factory", "checkpoint"],
@@ -43,6 +44,7 @@ class ModelSpec(Schema):
     predict: FunctionName | None = Field(None, description="A function from a batch of inputs to their outputs.")
     args: dict[Name, Plain] = Field({}, description="Keyword arguments for `factory` or `load`.")
     weights: Name | None = Field(None, description="Where the weights sit in the checkpoint, as dotted keys.")
+    tokenizer: FilePath | None = Field(None, description="For an ONNX text model: a Hugging Face name or folder.")
     trust_pickle: Flag = Field(False, description="Allows a file whose loading can run code.")
     preprocess: Annotated[FunctionName, BeforeValidator(_built_in_preprocess)] | None = Field(
         None, description="A function of a batch of inputs, or `to_tensor` for images."

@@ -105,6 +105,10 @@ class Scores(OneClass):
 
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
         decided = int(self.decide(output[None])[0])
+        if len(self.classes) == 2:  # one probability says it all, so every line gives the same class's
+            index = 1 if focus is None else focus
+            name = f"class {self.classes[decided]}" if self.classes[decided].isdecimal() else self.classes[decided]
+            return ShownOutput(text=f"{name}, P({self.classes[index]}) = {_figure(output[index])}")
         if focus is None and other is not None and np.abs(output - other).max() > abs(output - other)[decided] + 1e-3:
             focus = int(np.abs(output - other).argmax())
         text, other_class = (_with_probability(self.classes[index], output[index]) for index in (decided, focus or 0))
@@ -123,8 +127,11 @@ class Scores(OneClass):
 
 
 def _with_probability(name: str, value: float) -> str:
-    figure = f"{value:.2g}" if 0 < value < 0.01 else f"{value:.3f}"
-    return f"class {name}: {figure}" if name.isdecimal() else f"{name} {figure}"
+    return f"class {name}: {_figure(value)}" if name.isdecimal() else f"{name} {_figure(value)}"
+
+
+def _figure(probability: float) -> str:
+    return f"{probability:.2g}" if 0 < probability < 0.01 else f"{probability:.3f}"
 
 
 def within_0_and_1(scores: Array) -> Array:

@@ -29,7 +29,9 @@ from pytest_invariance.results.base import json_of
 from pytest_invariance.results.verdict import Verdict
 
 if TYPE_CHECKING:
+    from pytest_invariance.engine.revision import Revision
     from pytest_invariance.engine.session import ContractSession
+    from pytest_invariance.results.report import ContractChange
 
 _SESSIONS = pytest.StashKey["SessionCache"]()
 
@@ -102,6 +104,9 @@ class ContractTest(pytest.Function):
                 path = os.path.relpath(recording.file, self.path.parent)
                 checks = {recording.key: recording.record.model_dump()}
                 self.attachments["invariance_records"] = json.dumps({"path": path, "checks": checks})
+            if session.revision:
+                changes = sessions.changes_since(session.revision, self.file.registry)
+                self.attachments["invariance_changes"] = json.dumps(list(map(json_of, changes)))
         if verdict.status == "known_failure" and self.config.getoption("runxfail", False):
             verdict = verdict.model_copy(update={"status": "fail"})
         self.verdict = verdict.model_copy(update={"id": self.nodeid, "rerun": self._rerun()})
@@ -127,6 +132,7 @@ class SessionCache:
         self._positions: dict[str, int] = {}
         self._last: dict[Path, int] = {}
         self._checkpoints: set[str] = set()
+        self._compared: set[str] = set()
         self.progress = ProgressBar(self.config)
         share_threads(self.config)
 
@@ -143,6 +149,17 @@ class SessionCache:
         if self._open and all(isinstance(item, ContractTest) for item in self.session.items):
             self._open.clear()
             gc.freeze()
+
+    def changes_since(self, revision: Revision, registry: Registry) -> list[ContractChange]:
+        """Each process sends a revision's list once."""
+        from pytest_invariance.contract.history import changes_since
+
+        if revision.commit in self._compared:
+            return []
+        self._compared.add(revision.commit)
+        own = {item.path: item.file.registry for item in self.session.items if isinstance(item, ContractTest)}
+        folder, repository = self.config.rootpath, revision.repository
+        return changes_since(repository, revision.commit, folder, lambda file: own.get(file, registry), strict=False)
 
     def session_for(self, item: ContractTest) -> ContractSession:
         from pytest_invariance.engine.options import RunOptions

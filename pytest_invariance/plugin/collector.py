@@ -24,7 +24,7 @@ from pytest_invariance.report.junit import junit_properties
 from pytest_invariance.report.lines import Line, as_text
 from pytest_invariance.report.summary import summary_lines
 from pytest_invariance.results.baseline import CheckRecord, write_records
-from pytest_invariance.results.report import Report, contract_of, library_versions
+from pytest_invariance.results.report import ContractChange, Report, contract_of, library_versions
 from pytest_invariance.results.verdict import Verdict
 
 
@@ -66,6 +66,7 @@ class VerdictCollector:
         self.records: dict[Path, dict[str, CheckRecord]] = {}
         self.written: list[str] = []
         self._failed: set[str] = set()
+        self._changes: dict[str, None] = {}
 
     def add_collection_error(self, report: pytest.CollectReport) -> None:
         self.verdicts[report.nodeid] = Verdict(
@@ -80,6 +81,7 @@ class VerdictCollector:
             self._failed.add(report.nodeid)
         if known := self.verdicts.get(report.nodeid):
             report.user_properties.extend(junit_properties(known))
+        self._changes.update(dict.fromkeys(json.loads(getattr(report, "invariance_changes", "[]"))))
         if text := getattr(report, "invariance_records", None):
             sent = json.loads(text)
             records = self.records.setdefault((self._folder_of(report.nodeid) / sent["path"]).resolve(), {})
@@ -121,10 +123,11 @@ class VerdictCollector:
         names = dict.fromkeys([*collected, *self.verdicts])
         return Report(
             created=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions=library_versions(),
+            versions=library_versions(self.verdicts.values()),
             redacted=option(self.config, "redact"),
             not_run=[name for name in names if name not in self.verdicts],
             interrupted=interrupted,
+            changes=[ContractChange.model_validate_json(text) for text in self._changes],
             checks=[self.verdicts[name] for name in names if name in self.verdicts],
         )
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_invariance._support.wording import listed, plural, shortened
-from pytest_invariance.report.figures import coverage_text, evidence_text, limit_text, number, printable, value_text
+from pytest_invariance.report.figures import (
+    baseline_text,
+    coverage_text,
+    evidence_text,
+    limit_text,
+    number,
+    printable,
+    value_text,
+)
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
 from pytest_invariance.report.rows import row_lines
 from pytest_invariance.results.verdict import Example, Result, Verdict
@@ -43,6 +51,7 @@ def heading_lines(verdict: Verdict) -> list[Line]:
     claim = [shortened(text, 400) for text in verdict.claim]
     if coverage := coverage_text(verdict):
         claim[0] += f"   ({coverage})"
+    claim += [baseline_text(verdict.baseline)] if verdict.baseline else []
     return [*(paragraph(title, style="bold") if title else []), *(Line(printable(text)) for text in claim)]
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import unicodedata
+from typing import get_args
 
 from pytest_invariance._support.wording import plural
-from pytest_invariance.results.verdict import Difference, Result, Verdict, first_to_explain
+from pytest_invariance.results.verdict import BaselineInfo, Difference, Result, Rule, Verdict, first_to_explain
 
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
 
@@ -66,6 +67,11 @@ def limit_text(result: Result) -> str:
     return f"{'at least' if result.rule == 'min' else 'limit'} {number(limit, result.percent, 6)}"
 
 
+def all_limits_text(result: Result) -> str:
+    rules = (rule for rule in get_args(Rule) if getattr(result, rule) is not None)
+    return "; ".join(limit_text(result.model_copy(update={"rule": rule})) for rule in rules)
+
+
 def room_text(result: Result) -> str:
     if result.room is None or (result.status != "pass" and result.room >= 0):
         return ""
@@ -120,6 +126,11 @@ def tightest(verdict: Verdict) -> Result | None:
 
     passed = [result for result in verdict.results if result.status == "pass"]
     return min(passed or [each for each in verdict.results if each.slice is None], key=share_of_room, default=None)
+
+
+def baseline_text(baseline: BaselineInfo) -> str:
+    shared = f", which shares the model's {baseline.shares}, so a change there is not gated" if baseline.shares else ""
+    return f"baseline: {baseline.name}{shared}"
 
 
 def coverage_text(verdict: Verdict) -> str:

@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 
 from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.report import figures
+from pytest_invariance.report.changes import changed_item, changes_text
 from pytest_invariance.report.failure import failure_lines, remarks
 from pytest_invariance.report.overview import (
     STATUSES,
+    by_metric,
     cautions,
     excuses,
     naming,
@@ -22,11 +24,19 @@ from pytest_invariance.report.overview import (
     unjudged,
     worst_first,
 )
-from pytest_invariance.results.report import Report
+from pytest_invariance.results.report import ContractChange, Report
 from pytest_invariance.results.verdict import Verdict
 
 # In bytes, and under 60,000 in all, so that it fits a comment however its characters are counted.
-_ROOM = {"cautions": 4_000, "table": 16_000, "excuses": 4_000, "failures": 23_000, "notes": 5_000, "tested": 5_000}
+_ROOM = {
+    "changes": 4_000,
+    "cautions": 4_000,
+    "table": 16_000,
+    "excuses": 4_000,
+    "failures": 19_000,
+    "notes": 5_000,
+    "tested": 5_000,
+}
 _ROOM_FOR_A_FAILURE = 6_000
 _SIGNS = {"bad": "❌", "warn": "⚠️", "good": "✅"}
 _REST = "in the HTML and JSON reports"
@@ -36,7 +46,7 @@ def as_markdown(report: Report) -> str:
     result, name_of = outcome(report), naming(report)
     named = [(name_of(check.id), check) for check in worst_first(report.checks)]
     warnings = [f"> {_SIGNS[tone]} {_code(text, 600)}\n" for text, tone in cautions(report)]
-    rows = _fitted([_row(*pair) for pair in named], _ROOM["table"], "check")
+    rows = _fitted([_rows(*pair) for pair in named], _ROOM["table"], "check")
     failures = [_failure(name, check) for name, check in named if check.fails_build]
     notes = [line for name, check in named if not check.fails_build for line in _notes(name, check)]
     excused = [
@@ -45,6 +55,7 @@ def as_markdown(report: Report) -> str:
     sections = [
         f"## {_SIGNS[result.tone]} Model contracts: {result.text[0].lower()}{result.text[1:]}",
         " · ".join(mark.text for mark in tally(report)),
+        changes_as_markdown(report.changes, _ROOM["changes"]) if report.changes else "",
         _fitted(warnings, _ROOM["cautions"], "caution"),
         rows
         and f"| Status | Check | Metric | Value | Limit | Evidence |\n| --- | --- | --- | --: | --- | --- |\n{rows}",
@@ -54,6 +65,14 @@ def as_markdown(report: Report) -> str:
         _folded("What was tested", _fitted(list(_tested(report)), _ROOM["tested"], "line")),
     ]
     return "\n\n".join(section.strip() for section in sections if section) + "\n"
+
+
+def changes_as_markdown(changes: Sequence[ContractChange], room: int = 55_000) -> str:
+    marks = {"weakened": f"{_SIGNS['bad']} weakened"}
+    lines = [
+        f"- {marks.get(each.kind, each.kind)} {_code(changed_item(each))}: {_code(each.text, 500)}" for each in changes
+    ]
+    return f"### {changes_text(changes)}\n\n{_fitted(lines, room, 'change')}".strip()
 
 
 def _fitting(blocks: Sequence[str], room: int) -> Sequence[str]:
@@ -90,15 +109,22 @@ def _folded(title: str, body: str) -> str:
     return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _row(name: str, verdict: Verdict) -> str:
-    mark, result = STATUSES[verdict.status], figures.tightest(verdict)
-    cells = ["", "", "", "" if verdict.status == "pass" else _cell(figures.headline(verdict))]
-    if result and not (verdict.reasons or verdict.error):
-        metric = " on ".join(map(_cell, filter(None, [result.title, result.slice])))
-        cells = [metric, figures.value_text(result), figures.limit_text(result), figures.evidence_text(result)]
-    elif verdict.control_checks and verdict.status == "pass":
-        cells[-1] = f"caught by {_cell(listed(check.id for check in verdict.control_checks))}"
-    return f"| {' | '.join([f'{_SIGNS[mark.tone]}&nbsp;{mark.text}', _cell(name), *cells])} |"
+def _rows(name: str, verdict: Verdict) -> str:
+    """A line for each metric, on the slice that came nearest to its limits or went furthest past them."""
+    mark, lines = STATUSES[verdict.status], []
+    for results in by_metric(verdict).values() if not (verdict.reasons or verdict.error) else ():
+        if result := figures.tightest(verdict.model_copy(update={"results": results})):
+            metric = " on ".join(map(_cell, filter(None, [result.title, result.slice])))
+            cells = [metric, figures.value_text(result), figures.all_limits_text(result), figures.evidence_text(result)]
+            lines.append((not result.breaks_check or result.known, cells))
+    if not lines:
+        said = "" if verdict.status == "pass" else _cell(figures.headline(verdict))
+        if verdict.control_checks and verdict.status == "pass":
+            said = f"caught by {_cell(listed(check.id for check in verdict.control_checks))}"
+        lines = [(True, ["", "", "", said])]
+    heads = [[f"{_SIGNS[mark.tone]}&nbsp;{mark.text}", _cell(name)], *[["", ""]] * (len(lines) - 1)]
+    lines.sort(key=lambda line: line[0])
+    return "\n".join(f"| {' | '.join([*head, *cells])} |" for head, (_, cells) in zip(heads, lines, strict=True))
 
 
 def _failure(name: str, verdict: Verdict) -> str:

@@ -8,10 +8,11 @@ from pathlib import PurePosixPath
 from pytest_invariance._support.wording import listed, plural, shortened
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.report.overview import severity
+from pytest_invariance.results.base import json_of
 from pytest_invariance.results.report import Report, contract_of
 from pytest_invariance.results.verdict import Verdict
 
-_MUST_AGREE = {"contract", "checkpoint", "data", "baseline", "seed"}
+_MUST_AGREE = {"contract", "checkpoint", "data", "baseline", "baseline_commit", "commit", "seed"}
 
 
 def merged(shards: Mapping[str, Report]) -> Report:
@@ -39,6 +40,7 @@ def merged(shards: Mapping[str, Report]) -> Report:
         interrupted=any(report.interrupted for report in reports),
         problems=list(dict.fromkeys(problem for report in reports for problem in report.problems)),
         notes=list(dict.fromkeys([*(note for report in reports for note in report.notes), *notes])),
+        changes=list({json_of(change): change for report in reports for change in report.changes}.values()),
         checks=sorted(map(_worst, copies.values()), key=lambda check: contract_of(check.id)),
     )
 
@@ -74,6 +76,9 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
             contract = contract_of(check.id)
             for field, value in provenance:
                 if field in _MUST_AGREE and value is not None:
-                    yield f"the {field}{'' if field == 'seed' else ' hash'} of {contract}", str(value)
+                    yield (
+                        f"the {field}{'' if field.endswith(('seed', 'commit')) else ' hash'} of {contract}",
+                        str(value),
+                    )
             if provenance.model and provenance.checkpoint:  # two contracts may share a checkpoint
                 yield f"the hash of {PurePosixPath(contract).parent / provenance.model}", provenance.checkpoint

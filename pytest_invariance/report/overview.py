@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pytest_invariance._support.wording import listed, plural
-from pytest_invariance.report.figures import evidence_text, limit_text, value_text
+from pytest_invariance.report.figures import baseline_text, evidence_text, limit_text, value_text
 from pytest_invariance.results.report import Report, contract_of, name_of_check
 from pytest_invariance.results.verdict import Result, Status, Verdict
 
@@ -51,6 +51,8 @@ def outcome(report: Report) -> Mark:
         return Mark("The run failed" if report.failed else "Nothing was checked", "bad")
     if report.partial:
         return Mark(f"A partial run: {plural(passed, 'check')} passed", "warn")
+    if any(change.kind == "weakened" for change in report.changes):
+        return Mark(f"{passed:,} of {total} passed, but the contract was weakened", "warn")
     if passed < len(report.checks):
         return Mark(f"{passed:,} of {total} passed", "good" if passed else "warn")
     return Mark(f"All {total} passed" if passed > 1 else f"{total} passed", "good")
@@ -78,6 +80,8 @@ def cautions(report: Report) -> Iterator[Mark]:
     yield from (Mark(problem, "bad") for problem in report.problems)
     if report.not_run:
         yield Mark(f"This run is partial. {not_run_text(report, most=8)}", "warn")
+    sharing = (baseline_text(each.baseline) for each in report.checks if each.baseline and each.baseline.shares)
+    yield from (Mark(f"Compared with the {text.replace(': ', ' ', 1)}.", "warn") for text in dict.fromkeys(sharing))
     if report.interrupted:
         yield Mark("pytest stopped before the end, so this report may lack checks.", "warn")
     yield from (Mark(note, "warn") for note in report.notes)

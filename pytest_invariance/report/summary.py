@@ -6,8 +6,17 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from pytest_invariance._support.wording import listed, plural, shortened
+from pytest_invariance.report.changes import change_lines
 from pytest_invariance.report.failure import remarks
-from pytest_invariance.report.figures import headline, limit_text, printable, room_text, tightest, value_text
+from pytest_invariance.report.figures import (
+    baseline_text,
+    headline,
+    limit_text,
+    printable,
+    room_text,
+    tightest,
+    value_text,
+)
 from pytest_invariance.report.lines import Line, Style, aligned
 from pytest_invariance.report.overview import excuses, not_run_text, unjudged
 from pytest_invariance.results.report import Report, contract_of
@@ -23,12 +32,14 @@ _MARKS: dict[str, tuple[str, Style]] = {
 
 
 def summary_lines(report: Report, width: int = 100) -> list[Line]:
-    lines = []
-    for file, verdicts in groupby(report.checks, key=lambda verdict: contract_of(verdict.id)):
+    lines = change_lines(report.changes)
+    for file, own in groupby(report.checks, key=lambda verdict: contract_of(verdict.id)):
+        verdicts = list(own)
+        baselines = dict.fromkeys(baseline_text(verdict.baseline) for verdict in verdicts if verdict.baseline)
         rows = [row for verdict in verdicts for row in _rows(verdict, width)]
         table = aligned([cells for cells, _ in rows], "  ")
         lines += [
-            Line(printable(file), "bold"),
+            Line(printable("   ".join([file, *baselines])), "bold"),
             *(Line(text, style) for text, (_, style) in zip(table, rows, strict=True)),
         ]
     if report.not_run:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import platform
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -15,19 +17,14 @@ from pytest_invariance.results.base import StoredModel
 from pytest_invariance.results.verdict import Verdict
 
 FORMAT = 1
-_LIBRARIES = [
-    "pytest-invariance",
-    "pytest",
-    "hypothesis",
-    "numpy",
-    "pandas",
-    "scipy",
-    "pillow",
-    "torch",
-    "transformers",
-    "scikit-learn",
-    "onnxruntime",
-]
+
+
+class ContractChange(StoredModel):
+    kind: Literal["weakened", "tightened", "added"]
+    contract: str
+    item: str | None = None
+    """The check or control, unless the change is to the whole contract."""
+    text: str
 
 
 class Report(StoredModel):
@@ -50,6 +47,8 @@ class Report(StoredModel):
     problems: list[str] = []
     """What failed the run outside any check."""
     notes: list[str] = []
+    changes: list[ContractChange] = []
+    """How the contracts differ from those of a git baseline's revision."""
     checks: list[Verdict] = []
 
     @property
@@ -98,9 +97,10 @@ def read_report(path: Path) -> Report:
         raise InvarianceError(f"{name} is damaged at {place}: {fault['msg']}. {way_out}") from None
 
 
-def library_versions() -> dict[str, str]:
+def library_versions(verdicts: Iterable[Verdict]) -> dict[str, str]:
+    """Ours, and those of the libraries that the models used."""
     versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
+    for name in ("pytest-invariance", "pytest", "hypothesis"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return versions
+    return versions | dict(sorted(pair for verdict in verdicts for pair in verdict.versions.items()))

@@ -140,13 +140,26 @@ class Variant(StoredModel):
     value: Any
 
 
+class BaselineInfo(StoredModel):
+    name: str
+    shares: str | None = None
+    """What it has in common with the model, so that a change to it cannot be noticed."""
+
+
 class Provenance(StoredModel):
-    """SHA-256 hashes of what was tested."""
+    """What was tested. Files are given by their SHA-256 hashes."""
 
     contract: str
     checkpoint: str | None = None
+    code: str | None = None
+    """Of the project's modules that the model imported."""
     data: str | None = None
     baseline: str | None = None
+    baseline_code: str | None = None
+    baseline_commit: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    """Whether the working tree differed from `commit`."""
     seed: int = 0
     model: str | None = None
     device: str | None = None
@@ -199,6 +212,9 @@ class Verdict(StoredModel):
     """In a control's verdict: how the checks that must catch it judged it."""
     lineage: LineageReport | None = None
     provenance: Provenance | None = None
+    versions: dict[str, str] = {}
+    """Of the libraries that the model used."""
+    baseline: BaselineInfo | None = None
     rerun: str | None = None
     seconds: float = 0
 

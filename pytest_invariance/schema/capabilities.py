@@ -12,6 +12,7 @@ OF_THE_CHECK = {
     "labels": "the right answers. Name their column in data.label",
     "costs": "the check's `costs: {true class: {decided class: cost}}`",
     "baseline": "another model to compare with. Add a `baseline` to the contract",
+    "live baseline": "another model's outputs. Add a `baseline` that is not `recorded`",
     "search": "`search: {examples: 200}` on the check",
 }
 OF_THE_OUTPUT = {

@@ -161,6 +161,17 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def with_variables(text: str, place: SourceLine | None) -> str:
+    """The text with each `${NAME}` taken from the environment."""
+
+    def value(match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise ContractError(f"the environment variable {match[1]} in {text} is not set. Set it.", place)
+        return os.environ[match[1]]
+
+    return re.sub(r"\$\{(\w+)\}", value, text)
+
+
 @dataclass(frozen=True)
 class File:
     """A path, relative to the file that wrote it."""
@@ -177,12 +188,7 @@ class File:
     def path(self) -> Path:
         """Variables are read late, so that a fixture can set them and collection does not need them."""
         folder = self.place.file.parent if self.place else Path.cwd()
-        return Path(os.path.abspath(folder / os.path.expanduser(re.sub(r"\$\{(\w+)\}", self._variable, self.text))))
-
-    def _variable(self, match: re.Match[str]) -> str:
-        if not os.environ.get(match[1]):
-            raise ContractError(f"the environment variable {match[1]} in {self} is not set. Set it.", self.place)
-        return os.environ[match[1]]
+        return Path(os.path.abspath(folder / os.path.expanduser(with_variables(self.text, self.place))))
 
     def __str__(self) -> str:
         return self.text

@@ -105,12 +105,13 @@ def paired_shares(difference: float, half_width: float | None, support: float, a
     """For a difference of two shares of `support` rows, on which a jackknife gave `half_width`.
 
     Where few rows differ the jackknife sees too little variance. Two more rows, one lost and one gained, make up for
-    it (Bonett and Price, 2012).
+    it (Bonett and Price, 2012). For the lower bound they are only as large as the loss, as in a sign test.
     """
     kept, z = support / (support + 2), z_score(alpha)
     seen = z / math.sqrt(max(support, 1)) if half_width is None else half_width
-    half = math.hypot(kept * seen, z * math.sqrt(2) / (support + 2))
-    return Bounds(kept * difference - half, kept * difference + half)
+    sizes = min(1.5 * abs(difference), 1), 1
+    below, above = (math.hypot(kept * seen, size * z * math.sqrt(2) / (support + 2)) for size in sizes)
+    return Bounds(kept * difference - below, kept * difference + above)
 
 
 def folded_normal_lower(distance: float, deviation: float, alpha: float) -> float:

@@ -127,6 +127,17 @@ class Sample:
         sizes = self.unit_sizes[counted]
         return mean_bounds(self.unit_totals(values)[counted] / sizes, sizes, span, alpha)
 
+    def difference_bounds(self, differences: Array, most: float, alpha: float, one_row: float = 0) -> Bounds:
+        """Bounds of the mean of how much worse each score is than its partner, which is at `most` that much.
+
+        Between two equally good models, the largest difference of a unit is as likely to have the other sign. That is
+        the worst case for the lower bound, or else a gain of `one_row` on one row of a unit.
+        """
+        counted = self.unit_sizes > 0
+        largest = np.abs(self.unit_totals(differences)[counted] / self.unit_sizes[counted]).max()
+        gain = max(float(largest), one_row * len(self.unit_sizes) / len(self.rows))
+        return self.mean_bounds(differences, (-gain, max(most, gain)), alpha)
+
     def ungrouped(self) -> Sample:
         """The same scores, with each row a unit of its own."""
         return Sample(self.scores, self.rows, replace(self.population, groups=None))

@@ -43,7 +43,7 @@ def test_a_regression_has_paired_bounds_and_names_its_rows(repo):
     assert (accuracy.status, accuracy.value, accuracy.baseline) == ("fail", 0.96, 0.995)
     assert [*accuracy.regression.model_dump().values()] == approx([0.035, *resampled], abs=2e-3)
     assert (verdict.shift.broken_rows, verdict.shift.mended_rows) == (list(range(8)), [8])
-    assert "baseline   yes 0.900" in printed(verdict)
+    assert "baseline   yes, P(yes) = 0.900" in printed(verdict)
     assert "may worsen by 1 point   3.5 points worse than baseline 99.5%, 90% CI [0.43, 6.5]" in printed(verdict)
 
 

@@ -122,6 +122,8 @@ THREE = np.array(["m", "f", "x"])[ROWS % 3]
         ("set: {a: f}", SEX, ROWS % 2, True),
         ("swap: {a: [m, f]}", THREE, THREE == "m", True),
         ("add: {column: a, by: 1}", NOISE, 32 + 1.8 * NOISE, True),
+        ("swap: {a: [m, f]}", SEX, np.where(ROWS < 3, np.nan, ROWS % 2), True),
+        ("permute: a", ROWS % 9, ROWS % 3, False),
         ("permute: a", ROWS, NOISE, False),
         ("permute: a", ROWS, ROWS / 7, False),
         ("swap: {a: [m, f]}", SEX, ROWS % 4, False),
@@ -136,7 +138,14 @@ def test_a_stale_copy_of_the_edited_column(repo, edit, column, other, is_copy):
 
 
 @pytest.mark.parametrize(
-    "limit", ["min: {f1: 90%}", "max: {ece: 50%}", "max_degradation: {auc: 5%}", "min: {recall: 1}"]
+    "limit",
+    [
+        "max_degradation: {nll: 2}",
+        "min: {f1: 90%}",
+        "max: {ece: 50%}",
+        "max_degradation: {auc: 5%}",
+        "min: {recall: 1}",
+    ],
 )
 def test_one_changed_row_among_many_settles_only_a_limit_that_allows_nothing(repo, limit):
     repo.table(x=ROWS == 0, p=0.1 + 0.8 * (ROWS % 2), y=ROWS % 2)
@@ -206,6 +215,8 @@ def test_logits_keep_their_full_range(repo, scale, columns, keys):
         ("25", "2.5", 1),
         ("18", "-18", 1),
         ("5", ".5", 1),
+        ("$18", "-$18", 1),
+        ("18", "\N{EN DASH}18", 1),
         ("12", "1/2", 1),
         ("5", "5%", 1),
         ("-18", "\N{MINUS SIGN}18", 0),
@@ -263,10 +274,10 @@ def test_many_groups_excuse_the_loss_of_one(repo):
     assert repo.verdict("max_regression: {accuracy: 1%}", SCORES, GROUPED, LIVE).results[0].status == "excused"
 
 
-@pytest.mark.parametrize("metric", ["mae", "rmse"])
-@pytest.mark.parametrize("new", [np.where(ROWS == 7, 1e6, 1), np.full(3, 50)], ids=["one huge error", "three rows"])
+@pytest.mark.parametrize("metric", ["mae", "rmse", "bias"])
+@pytest.mark.parametrize("new", [np.where(ROWS == 7, 1e3, 1), np.full(3, 50)], ids=["one huge error", "three rows"])
 def test_a_blow_up_is_not_noise(repo, metric, new):
-    two_models(repo, old=np.ones(len(new)), new=new, y=0 * new)
+    two_models(repo, old=1 + 0 * new, new=new, y=NOISE[: len(new)])
     assert repo.verdict(f"max_regression: {{{metric}: 0.5}}", data=LABELLED, more=LIVE).status == "fail"
 
 
@@ -281,3 +292,36 @@ def test_proven_refuses_few_unlimited_scores_and_a_limit_of_0(repo, rows, limit,
     repo.table(x=np.zeros(rows), y=np.zeros(rows))
     repo.model("d.x")
     assert repo.verdict(f"max: {{mae: {limit}}}, evidence: proven", data=LABELLED).status == status
+
+
+def test_one_hot_columns_are_a_copy_together(repo):
+    repo.table(a=THREE, is_m=THREE == "m", is_f=THREE == "f")
+    repo.model("1.0 * d.is_m")
+    assert_error(repo.verdict("nuisance: {permute: a}, max: {max_change: 0}"), "is_m, is_f is a one-to-one copy")
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "f1", "auc"])
+@pytest.mark.parametrize("groups", [12, 30])
+def test_a_loss_in_every_group_is_not_noise(repo, metric, groups):
+    rng, y = np.random.default_rng(0), np.arange(3000) % 2
+    old = np.where((rng.random(3000) < 0.85) == y, 0.9, 0.1)
+    two_models(
+        repo, old=old, new=np.where(rng.random(3000) < 0.08, 1 - old, old), y=y, g=rng.integers(groups, size=3000)
+    )
+    assert repo.verdict(f"max_regression: {{{metric}: 1%}}", SCORES, GROUPED, LIVE).status == "fail"
+
+
+def test_a_constant_answer_on_a_small_slice_is_no_noise_in_auc_beside_many_other_slices(repo):
+    rows = np.arange(6900)
+    y, small = rows % 9 == 0, rows < 72
+    two_models(repo, old=0.1 + 0.8 * y, new=np.where(small, 0.1, 0.1 + 0.8 * y), y=y, small=small, fine=rows % 100)
+    verdict = repo.verdict("max_regression: {auc: 1%}, slices: [small, fine]", SCORES, LABELLED, LIVE)
+    assert result(verdict, "auc", "small=True").status == "fail"
+
+
+def test_a_known_failure_catches_no_control(repo):
+    repo.table(p=0.3 + 0.4 * (ROWS % 2), y=ROWS % 4 > 0)
+    repo.model("d.p")
+    check = "it: {min: {accuracy: 0.1}, max: {ece: 1%}, known_failure: {ece: later}}"
+    repo.contract(check, SCORES, LABELLED, "controls: {constant: {fails: [it]}}")
+    assert [verdict.status for verdict in repo.run().values()] == ["known_failure", "fail"]

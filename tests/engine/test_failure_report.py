@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from workspace import printed
 
 from pytest_invariance.report.lines import as_text
@@ -25,12 +26,12 @@ def test_the_whole_report_of_a_text_failure(repo):
         "  calm -> angry  2      right before, wrong after  2",
         "",
         "  row 99   label calm",
-        "  - oh come on         calm 0.900",
-        "  + oh come on @user   angry 0.800",
+        "  - oh come on         calm, P(angry) = 0.100",
+        "  + oh come on @user   angry, P(angry) = 0.800",
         "",
         "  row 98   label calm",
-        "  - oh no         calm 0.900",
-        "  + oh no @user   angry 0.550",
+        "  - oh no         calm, P(angry) = 0.100",
+        "  + oh no @user   angry, P(angry) = 0.550",
     ]
     assert printed(Verdict.model_validate_json(verdict.model_dump_json())) == printed(verdict)
 
@@ -81,8 +82,9 @@ def test_faults_that_fall_at_random_have_no_weak_slice(repo):
     rng = np.random.default_rng(0)
     repo.table(**{f"c{i}": rng.integers(0, 12, 1000) for i in range(15)})
     repo.contract("it: {nuisance: {permute: c0}, max: {max_change: 0}}")
-    data = repo.session().data
-    assert sum(bool(weak_slices(data, np.arange(1000), rng.random(1000) < 0.1)) for _ in range(60)) <= 3
+    session = repo.session()
+    plan = session.plan(session.contract.checks[0])
+    assert sum(bool(weak_slices(plan, np.arange(1000), rng.random(1000) < 0.1)) for _ in range(60)) <= 3
 
 
 def test_the_closing_table_shows_the_room_that_is_left(repo):
@@ -95,3 +97,44 @@ def test_the_closing_table_shows_the_room_that_is_left(repo):
         "  pass   it[1]   flip_rate   1%   limit 5%   4 points to spare",
         "  FAIL   it[9]   flip_rate   9%   limit 5%   4 points past",
     ]
+
+
+@pytest.mark.parametrize("baseline", ["predict: old:predict", "recorded: b.json"])
+def test_newly_broken_rows_are_decisions_and_both_lines_show_one_class(repo, baseline):
+    rows, rng = np.arange(400), np.random.default_rng(0)
+    old = np.where(rows % 2, 0.8, 0.2) + rng.normal(0, 0.05, 400)
+    old[-5:] = 1 - old[-5:]
+    new = np.where((rows < 37) | (rows >= 395), 1 - old, old) + rng.normal(0, 0.01, 400)
+    repo.table(old=old.clip(0, 1), new=new.clip(0, 1), y=rows % 2)
+    repo.model("d.old")
+    repo.model("d.old", "old")
+    model = "predict: model:predict, output: probabilities, classes: [low, high]"
+    repo.contract("it: {max_regression: {auc: 1%}}", model, "path: data.csv, label: y", f"baseline: {{{baseline}}}")
+    if "recorded" in baseline:
+        repo.pytest("--invariance-record")
+    repo.model("d.new")
+    verdict = repo.run()["it"]
+    assert (verdict.shift.broken, verdict.shift.mended, verdict.rows_at_fault) == (37, 5, 37)
+    shown = [output.text for each in verdict.examples for output in (each.before, each.baseline) if output]
+    assert all("P(high)" in text for text in shown)
+
+
+def test_a_weak_slice_is_no_label_id_or_text_and_has_round_edges(repo):
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(3, 1, 2000)
+    wrong = size > np.quantile(size, 0.8)
+    repo.table(
+        size=size,
+        row=np.argsort(np.argsort(size)),
+        customer_id=wrong * 7,
+        note=np.where(
+            wrong, "a sentence that many of the rows repeat word for word", np.char.add("n", size.astype(str))
+        ),
+        y=np.ones(2000, int),
+    )
+    repo.model("np.where(d.customer_id > 0, 0.1, 0.9)")
+    keys = "predict: model:predict, output: probabilities", "path: data.csv, label: y"
+    (weak,) = repo.verdict("min: {accuracy: 1}", *keys).weak_slices
+    low, high = map(float, weak.name.removeprefix("size=").split(".."))
+    assert low % 10 == high % 10 == 0
+    assert repo.verdict(f"min: {{accuracy: 70%}}, slices: ['{weak.name}']", *keys).results[1].status == "fail"

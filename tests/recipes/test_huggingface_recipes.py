@@ -2,6 +2,7 @@
 
 import re
 import string
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -141,3 +142,27 @@ def test_speech(kitchen):
     verdicts = check_speech(kitchen, name, [" ".join(string.ascii_uppercase) + "."] * 6)
     assert 0.25 < value(verdicts["transcribes"], "wer") < 1
     assert verdicts["transcribes"].status == "fail"
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("file", "failed"), [("model.onnx", False), ("model_quantized.onnx", True)])
+def test_an_export_against_its_source(kitchen, file, failed):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from sentence_transformers import SentenceTransformer
+
+    kitchen.follow("export")
+    texts = ["a gorgeous, witty film", "it never gets going", "long " * 300, "OK"]
+    pd.DataFrame({"sentence": texts}).to_csv("sentences.csv", index=False)
+    graph = kitchen.write(
+        "onnx/model.onnx", Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")).read_bytes()
+    )
+    kitchen.replace("  output: embeddings", "  output: embeddings\n  batch_size: 1")
+    source, session = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2"), onnxruntime.InferenceSession(graph)
+    distances = []
+    for text in texts:
+        tokens = source.tokenizer([text.strip()], truncation=True, max_length=256, return_tensors="np")
+        vector = session.run(None, dict(tokens))[0][0].mean(axis=0).astype(float)
+        distances.append(1 - source.encode(text) @ vector / np.linalg.norm(vector))
+    verdict = kitchen.verdicts()["same-vectors"]
+    assert (verdict.status == "fail", value(verdict, "max_difference")) == (failed, approx(max(distances), abs=1e-6))

@@ -47,3 +47,12 @@ def test_it_fits_a_comment_whatever_the_run(swollen):
     assert len(text.encode()) < 60_000
     assert "more checks" in text and "more failures" in text
     assert tokens(report)[-1].content.strip() == "</details>"  # no fence was left open
+
+
+def test_a_green_report_lists_every_limit(repo):
+    repo.table(x=[1, 2], y=[1, 2])
+    repo.model("d.x")
+    repo.contract("it: {max: {mae: 1, rmse: 2, bias: 3}}", data="path: data.csv, label: y")
+    repo.pytest("--invariance-markdown=report.md")
+    page = (repo.path / "report.md").read_text()
+    assert all(words in page for words in ("`mae` | 0 | limit 1", "`rmse` | 0 | limit 2", "limit 3; at least -3"))

@@ -48,4 +48,4 @@ def _lines(report: Report, *, failures: bool) -> list[Line]:
     for check in report.checks:
         if failures and check.fails_build:
             lines += [*paragraph(f" {check.id} ".center(width, "_")), *failure_lines(check, width), Line()]
-    return lines + summary_lines(Report(checks=report.checks), width)
+    return lines + summary_lines(Report(checks=report.checks, changes=report.changes), width)

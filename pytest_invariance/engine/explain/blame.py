@@ -13,6 +13,7 @@ from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.table import ScoreTable, counted, is_counted, reduce_draws
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.metrics.base import Mean, Metric, Rate
+from pytest_invariance.metrics.decisions import decisions_behind
 from pytest_invariance.results.verdict import Move, ReliabilityBin, Result, RowShift, Verdict, WeakSlice
 from pytest_invariance.stats.sample import distinct_count
 
@@ -45,7 +46,9 @@ class Explanation:
 
 def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanation:
     metric, entries = table.metrics[failed.metric], _within(table, failed.slice)
-    blame = _blame_of(entries, failed)
+    blame, shift = _blame_of(entries, failed), _net_shift(entries, metric)
+    if failed.rule == "max_regression":
+        blame, shift = _against_baseline(entries, metric, blame)
     worst = _worst_entries(entries, blame, metric.over_draws)
     rows, row_blame = reduce_draws(entries.row, blame, "max")
     judged, same = ~np.isnan(row_blame), isinstance(plan.check.expectation, Same)
@@ -57,13 +60,22 @@ def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanatio
         rows_at_fault=len(worst),
         moves=[] if diagram else _moves_of(entries, metric),
         moves_from="label" if "labels" in metric.needs else None if same else "expected",
-        weak_slices=[] if diagram else weak_slices(plan.data, rows[judged], row_blame[judged] > 1e-12),
+        weak_slices=[] if diagram else weak_slices(plan, rows[judged], row_blame[judged] > 1e-12),
         worst_bins=worst_bins[:_WORST_BINS],
         newly_wrong=None if newly_wrong is None else distinct_count(entries.row[newly_wrong]),
-        shift=_shift_of(entries, blame, metric.name)
-        if failed.rule == "max_regression"
-        else _net_shift(entries, metric),
+        shift=shift,
     )
+
+
+def _against_baseline(table: ScoreTable, metric: Metric, blame: Array) -> tuple[Array, RowShift]:
+    """Where decisions changed, those rows are at fault. Nearly every row's score moves a little."""
+    rate = decisions_behind(metric)
+    if rate and ("baseline", rate.name) in table.scores:
+        decisions = table.metrics[rate.name]
+        lost = decisions.blame(table.by_entry(decisions)) - decisions.blame(table.by_entry(decisions, "baseline"))
+        ranked = lost * (1 + np.abs(np.nan_to_num(blame)))
+        return ranked if np.any(lost > 0) else blame, _shift_of(table, ranked, rate.name)
+    return blame, _shift_of(table, blame, metric.name)
 
 
 def _net_shift(table: ScoreTable, metric: Metric) -> RowShift | None:

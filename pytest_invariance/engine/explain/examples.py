@@ -54,7 +54,8 @@ def _with_contents(
 
 def _baselines_output(theirs: OutputPair, own: OutputPair, index: int, focus: int | None) -> ShownOutput:
     """Before and after, where there is a transform: how it moved is what the model is compared with."""
-    kind = theirs.after.kind
+    kind, comparison = theirs.after.kind, own.after.given_comparison
+    focus = comparison.focus if comparison else focus
     after = kind.show(theirs.after.outputs[index], own.after.outputs[index], focus)
     if not own.edit.chain:
         return after
@@ -94,6 +95,7 @@ def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool =
     )
     if comparison is None:
         of_label = pair.before.given_labels is not None and {"probabilities", "classes"} <= kind.traits
+        of_label = of_label and len(kind.classes) > 2
         focus = int(pair.before.labels[index]) if of_label and scorer.focus is None else scorer.focus
         row.before = show(clean, None, focus)
         return row

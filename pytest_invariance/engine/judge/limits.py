@@ -50,7 +50,8 @@ def past(value: float | None, limit: float, sign: int = 1) -> bool:
 def judge(table: ScoreTable, limits: Sequence[Limit], evidence: Evidence) -> list[Result]:
     """One result for each of the table's metrics that has a limit, on the whole set and on each slice."""
     partitions = table.population.partitions
-    slice_count = sum(1 for partition in partitions[1:] for _ in partition.split(table.row))
+    tested = {id(each): int(np.count_nonzero(each.counts(table.row))) for each in partitions[1:]}
+    slice_count, slicings = sum(tested.values()), max(sum(map(bool, tested.values())), 1)
     changed_rows = table.row[np.flatnonzero(np.diff(table.row, prepend=-1))]
     results = []
     for name, metric in table.metrics.items():
@@ -62,11 +63,13 @@ def judge(table: ScoreTable, limits: Sequence[Limit], evidence: Evidence) -> lis
         with guarded(f"the metric {name}", ours=is_built_in(metric)):
             for partition in partitions:
                 members, changed = dict(partition.split(whole.rows)), partition.counts(changed_rows)
-                for code in np.flatnonzero(partition.counts()).tolist():
+                covered = partition.counts()
+                # Bonferroni's correction, shared among the slicings first: a fine one must not dull a coarse one.
+                alpha = ALPHA / slicings / max(tested[id(partition)], 1) if id(partition) in tested else ALPHA
+                for code in np.flatnonzero(covered).tolist():
                     chosen, complete = members.get(code, whole.rows[:0]), code not in partition.stopped_early
-                    judged = _SliceJudge(
-                        metric, evidence, partition.names[code], max(slice_count, 1), complete, int(changed[code])
-                    )
+                    rows = int(covered[code]), int(changed[code])
+                    judged = _SliceJudge(metric, evidence, partition.names[code], slice_count, alpha, complete, *rows)
                     theirs = {rule: _part(sample, chosen) for rule, sample in references.items()}
                     results.append(judged.result(_part(whole, chosen), own_limits, theirs))
     return results
@@ -107,13 +110,10 @@ class _SliceJudge:
     evidence: Evidence
     slice: str | None
     slice_count: int
+    corrected_alpha: float
     complete: bool
+    covered_rows: int
     changed_rows: int
-
-    @property
-    def corrected_alpha(self) -> float:
-        """Bonferroni's correction for the number of slices."""
-        return ALPHA if self.slice is None else ALPHA / self.slice_count
 
     def _value(self, sample: Sample) -> float | None:
         return _finite(self.metric.reduce(sample)) if len(sample.rows) else self.metric.value_of_no_rows
@@ -198,22 +198,25 @@ class _SliceJudge:
         if past(value, limit.value, sign):
             if self.slice is None:
                 return decision._replace(status="fail")
-            bound = self._bounds(_for_an_excuse(sample), self.corrected_alpha)[near]
-            return self._past_its_limit(decision, bound, past(bound, limit.value, sign))
+            bound = self._bounds(_for_an_excuse(sample), self.corrected_alpha)[near] if len(sample.rows) else value
+            return self._past_its_limit(decision, sample, bound, past(bound, limit.value, sign))
         if self.evidence == "proven" and (doubt := self._doubt(bounds[far], limit.value, sign, sample)):
             return decision._replace(status="fail", note=doubt)
-        if note := self._too_few(self.metric.denominator(sample), limit.value if sign > 0 else 1 - limit.value):
+        if note := self._too_few(self.metric.denominator(sample), limit):
             return decision._replace(status="too_few", note=note)
         if bounds[far] is not None and past(bounds[far], limit.value, sign) and limit.value not in self.metric.span:
             return decision._replace(note="its bound is past the limit")
         return decision
 
-    def _past_its_limit(self, decision: _Decision, bound: float | None, surely: bool) -> _Decision:
+    def _past_its_limit(self, decision: _Decision, sample: Sample, bound: float | None, surely: bool) -> _Decision:
         """Only a bound can excuse a value."""
         if bound is None and self.metric.has_bounds and self.complete and self.evidence == "significant":
             return decision._replace(status="fail", note="too few rows to tell this from sampling noise")
         if surely:
-            return decision._replace(status="fail")
+            by_rows = self.evidence == "significant" and _for_an_excuse(sample) is not sample
+            return decision._replace(
+                status="fail", note="too few groups to excuse it, so its rows were counted" if by_rows else None
+            )
         if self.evidence == "significant":
             return decision._replace(status="excused", note="past the limit, but within sampling noise")
         return decision._replace(status="fail", note=_NOISE if self.evidence == "observed" else None)
@@ -233,13 +236,26 @@ class _SliceJudge:
             return f"not proven: a heavy tail could hide from fewer than {_FEWEST_TO_PROVE} independent rows"
         return None
 
-    def _too_few(self, rows: int, allowed: float) -> str | None:
-        """A share of `rows` moves in steps of one row. A limit that allows nothing at all is resolved by any."""
-        if self.metric.unit != "share" or allowed <= 0 or min(rows, self.changed_rows) * allowed >= 1 - 1e-9:
+    def _too_few(self, rows: int, limit: Limit) -> str | None:
+        """A share of `rows` moves in steps of one row. A limit that allows nothing is resolved by any."""
+        is_share = self.metric.unit == "share"
+        allowed = 1 - limit.value if is_share and limit.rule == "min" else limit.value
+        if not is_share:
+            needs_sample = allowed and ("labels" in self.metric.needs or limit.rule in REFERENCE_ROLES)
+            if needs_sample and self.changed_rows < min(_FEWEST_UNITS, self.covered_rows / 2):
+                return f"the transform changed too few rows for this limit, which takes {_FEWEST_UNITS}. Add rows"
+            return None
+        if allowed <= 0 or min(rows, self.changed_rows) * allowed >= 1 - 1e-9:
             return None
         needed = plural(math.ceil(1 / allowed - 1e-9), "row")
         which = " that it changes" if self.changed_rows < rows else " of its class" if rows < self.changed_rows else ""
-        return f"too few rows for this limit, which takes {needed}{which}. Add rows, or allow no fault at all"
+        strictest = "100%" if limit.rule == "min" else "0"
+        return f"too few rows for this limit, which takes {needed}{which}. Add rows, or set it to {strictest}"
+
+    def _is_blow_up(self, worse_by: float, reference: Sample) -> bool:
+        """A few huge errors look like noise to a paired test. They go far beyond the reference's own noise."""
+        lower, upper = self._bounds(reference, self.corrected_alpha) if self.metric.unit != "share" else Bounds()
+        return lower is not None and upper is not None and worse_by > 2 * (upper - lower)
 
     def _against_reference(self, limit: Limit, ours: Sample, theirs: Sample) -> _Decision:
         if not self.metric.ragged:
@@ -258,11 +274,12 @@ class _SliceJudge:
         lower, upper = self._reported_bounds(sample, scores)
         difference = Difference(worse_by=worse_by, lower=lower, upper=upper)
         decision = _Decision("pass", limit.rule, limit.value - worse_by, None, reference, difference)
-        too_few = self._too_few(sample.row_count, limit.value)
+        too_few = self._too_few(sample.row_count, limit)
         if past(worse_by, limit.value):
             may_be_noise = self.slice is not None or not (too_few or self.changed_rows < _FEWEST_UNITS)
             bound = self._bounds(_for_an_excuse(sample), self.corrected_alpha, scores).lower if may_be_noise else None
-            return self._past_its_limit(decision, bound, past(bound, 0))
+            surely = past(bound, 0) or self._is_blow_up(worse_by, theirs.take(both))
+            return self._past_its_limit(decision, sample, bound, surely)
         if self.evidence == "proven" and (doubt := self._doubt(upper, limit.value, 1, sample, margin=True)):
             return decision._replace(status="fail", note=doubt)
         return decision._replace(status="too_few", note=too_few) if too_few else decision
@@ -277,7 +294,8 @@ def _for_an_excuse(sample: Sample) -> Sample:
 
 def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
     """Faults that fail a check whatever its limits, since its numbers would pass for no good reason."""
-    if check.chain and tally.rows_read and not tally.any_output:
+    compares = check.chain or any("live baseline" in metric.needs for metric in check.metrics.values())
+    if compares and tally.rows_read and not tally.any_output:
         return ["Every output is empty, so there was nothing to compare. Check the model's input and its threshold."]
     if check.role == "signal" and not tally.any_moved:
         return ["The signal moved the output on no row: the model ignores it, or the edit never reaches the model."]

@@ -13,7 +13,6 @@ from pytest_invariance.engine.lineage.faults import faults_of
 from pytest_invariance.engine.lineage.record import Facts, TrainingRecord, differences, file_beside
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, SourceLine, shown_path
-from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import LineageReport, Verdict
 from pytest_invariance.schema.fields import File
 from pytest_invariance.schema.files import digest_of, existing
@@ -41,12 +40,13 @@ def run_lineage(session: ContractSession, lineage: Lineage) -> Verdict:
             "flatter it. Gate on rows that played no part in the choice."
         )
     changes = []
-    baseline = session.contract.baseline
-    if isinstance(baseline, ModelSpec) and baseline.checkpoint:
+    baseline = session.baseline
+    if baseline and baseline.checkpoint:
         if theirs := TrainingRecord.beside(baseline.checkpoint.path):
             changes = [f"{key} {change}" for key, change in differences(theirs.facts, facts).items()]
         else:
-            wanted = shown_path(file_beside(baseline.checkpoint.path))
+            file = file_beside(baseline.checkpoint.path)
+            wanted = f"{file.name} in {session.revision}" if session.revision else shown_path(file)
             cautions.append(f"How the baseline was trained is unknown: there is no {wanted}.")
     return Verdict(
         id=lineage.name,

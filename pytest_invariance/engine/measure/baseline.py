@@ -11,6 +11,7 @@ from pytest_invariance.contract.spec import Evidence
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer, scores_of
 from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.metrics.base import Observations
 from pytest_invariance.models.predictor import Predictor
 from pytest_invariance.results.baseline import CheckRecord
 from pytest_invariance.results.verdict import Result
@@ -33,8 +34,12 @@ class Baseline:
     notes: Sequence[str] = ()
     needs_every_row = False
 
-    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
-        """The baseline's scores, by metric, on the edit that gave the model's `pair`."""
+    def outputs(self, pair: OutputPair) -> Observations | None:
+        """What it returns on the edit that gave the model's `pair`, if it is live."""
+        return None
+
+    def scores(self, pair: OutputPair, own: Observations | None, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
+        """Its scores on that edit, by metric. `own` is what `outputs` gave."""
         return {}
 
     def evidence(self, declared: Evidence) -> Evidence:
@@ -50,23 +55,26 @@ NO_BASELINE = Baseline()
 
 
 class LiveBaseline(Baseline):
-    def __init__(self, model: Scorer, predictor: Predictor, notes: Sequence[str] = ()) -> None:
+    def __init__(self, model: Scorer, predictor: Predictor) -> None:
         """`model` is the scorer of the model that is compared with `predictor`."""
         is_the_model = predictor is model.predictor
         if not is_the_model and (why := model.plan.chain.why_unfit_to_rank()):
             raise InvarianceError(f"this check cannot be compared with a baseline: {why} Give it a `max` instead.")
         both_decide = all("classes" in kind.traits for kind in (predictor.kind, model.kind))
-        if predictor.kind.traits != model.kind.traits and not both_decide:
+        subtracted = any("live baseline" in metric.needs for metric in model.metrics.values())
+        if predictor.kind.traits != model.kind.traits and (subtracted or not both_decide):
             raise InvarianceError(
                 f"{predictor.name} gives {predictor.kind.name} and the model {model.kind.name}. Match them."
             )
         self.scorer = None if is_the_model else Scorer(model.plan, predictor, model.labels)
-        self.notes = notes
         self._metrics = (self.scorer or model).metrics
 
-    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
-        seen = (self.scorer.run(pair.edit) if self.scorer and metrics else pair).after
-        return {name: scores_of(self._metrics[name], seen) for name in metrics}
+    def outputs(self, pair: OutputPair) -> Observations | None:
+        return (self.scorer.run(pair.edit) if self.scorer else pair).after
+
+    def scores(self, pair: OutputPair, own: Observations | None, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
+        assert own
+        return {name: scores_of(self._metrics[name], own) for name in metrics}
 
 
 class StoredBaseline(Baseline):
@@ -74,6 +82,6 @@ class StoredBaseline(Baseline):
         """Each array of `scores` has the shape `(len(rows), draws, ...)`."""
         self._rows, self._scores, self.notes = rows, scores, notes
 
-    def scores(self, pair: OutputPair, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
+    def scores(self, pair: OutputPair, own: Observations | None, draw: int, metrics: Sequence[str]) -> dict[str, Array]:
         positions = np.searchsorted(self._rows, pair.edit.before.rows)
-        return {name: self._scores[name][positions, draw] for name in metrics}
+        return {name: self._scores[name][positions, draw] for name in metrics if name in self._scores}

@@ -49,10 +49,13 @@ def predict_clean_rows(scorer: Scorer) -> None:
 def _table_of(scorer: Scorer, pair: OutputPair, draw: int, baseline: Baseline, names: Collection[str]) -> ScoreTable:
     metrics, rows, check = scorer.metrics, pair.edit.before.rows, scorer.check
     degraded = {limit.metric.name for limit in check.limits if limit.rule == "max_degradation"}
+    seen, theirs = pair.after, baseline.outputs(pair)
+    if theirs and any("live baseline" in metrics[name].needs for name in names):
+        seen = replace(seen, given_difference=scorer.difference(seen.outputs, theirs.outputs))
     by_role: dict[Role, dict[str, Array]] = {
-        "model": {name: scores_of(metrics[name], pair.after) for name in names},
+        "model": {name: scores_of(metrics[name], seen) for name in names},
         "untransformed": {name: scores_of(metrics[name], pair.before) for name in names if name in degraded},
-        "baseline": baseline.scores(pair, draw, [name for name in check.compared_metrics if name in names]),
+        "baseline": baseline.scores(pair, theirs, draw, [name for name in scorer.compared_metrics if name in names]),
     }
     scores = {(role, name): values for role, own in by_role.items() for name, values in own.items()}
     return ScoreTable(scorer.plan.population, metrics, rows, np.full(len(rows), draw, np.int16), scores)

@@ -14,8 +14,9 @@ from pytest_invariance.data.columns import objects
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.table import Tally
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.expectations.base import Same
+from pytest_invariance.expectations.base import Same, compared
 from pytest_invariance.metrics.base import Metric, MetricOptions, Observations
+from pytest_invariance.metrics.decisions import decisions_behind
 from pytest_invariance.models.predictor import Predictor
 from pytest_invariance.outputs.base import Tolerance
 from pytest_invariance.outputs.classes import class_index
@@ -73,9 +74,27 @@ class Scorer:
             for name, metric in self.check.metrics.items()
             if issubclass(metric, Metric)
         }
+        self.compared_metrics = self.check.compared_metrics
+        """With those that have no limit, and let a failure count the decisions that changed."""
+        for metric in filter(None, [decisions_behind(self.metrics[name]) for name in self.compared_metrics]):
+            self.metrics.setdefault(metric.name, metric(self.kind, options))
+            self.compared_metrics += [] if metric.name in self.compared_metrics else [metric.name]
         self.labels = self._read_labels() if labels is None else labels
         self._varied: dict[int, Predictor] = {}
         self._refuse_limits_within_rounding()
+
+    def difference(self, outputs: Array, baseline: Array) -> Array:
+        """Each row's change from the baseline's output to the model's."""
+        kind = self.kind
+        if outputs.dtype != object and baseline.dtype != object and outputs[0].size != baseline[0].size:
+            raise InvarianceError(
+                f"a row's output has the shape {outputs.shape[1:]} and the baseline's {baseline.shape[1:]}, so they "
+                "have no difference. Bring them to one shape with a `postprocess`."
+            )
+        rounding = self.predictor.profile.rounding.of(
+            kind.scale(baseline), self._finest, kind.moved_scale(outputs, baseline)
+        )
+        return compared(kind, outputs, baseline, Tolerance(rounding, relative=self.check.spec.relative)).change
 
     def _refuse_limits_within_rounding(self) -> None:
         """Changes up to the declared rounding count as zero. A limit of 0 says so, and a finer one hides them."""

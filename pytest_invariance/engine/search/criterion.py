@@ -75,6 +75,8 @@ def criterion_for_search(scorer: Scorer) -> FailureCriterion:
 def criterion_for_limit(scorer: Scorer, broken: Result) -> FailureCriterion | None:
     """What put a row at fault for a broken limit. None where ever smaller changes would do so too."""
     metric = scorer.metrics[broken.metric]
+    if "live baseline" in metric.needs:
+        return None
     if scorer.check.expectation.gives == "direction":
         return FailureCriterion("wrong_way")
     if "transform" in metric.needs and broken.rule == "max" and broken.max is not None:

@@ -162,5 +162,8 @@ class Onnx(WholeModelFormat):
     name = "onnx"
     kinds = ("onnx",)
 
+    def accepts(self, spec: ModelSpec) -> bool:
+        return spec.tokenizer is None and super().accepts(spec)
+
     def read(self, path: Path, spec: ModelSpec) -> Model:
         return OnnxModel(path, spec)

@@ -9,7 +9,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from pytest_invariance._support.wording import listed, plural, shortened
-from pytest_invariance.report import figures, overview
+from pytest_invariance.report import changes, figures, overview
 from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.html import results
 from pytest_invariance.report.html.rows import Media, row_view
@@ -68,6 +68,7 @@ def as_html(report: Report) -> str:
         checks=overview.worst_first(report.checks),
         name_of=overview.naming(report),
         overview=overview,
+        changes=changes,
         results=results,
         remarks=remarks,
         row_view=row_view,

@@ -102,7 +102,7 @@ def measures_of(check: Check, arms: Sequence[ArmVerdicts], *, has_say: bool) -> 
                     arm=arm.arm,
                     spread=spread,
                     contrast=None if arm is arms[0] else contrast_of(spread, spreads[0], arm.partners, aim.better),
-                    within_limit=sum(not result.breaks_check for result in own),
+                    within_limit=sum(not result.breaks_check and result.status != "excused" for result in own),
                     slices=[result.slice for result in own if result.slice],
                 )
                 for arm, own, spread in zip(arms, results, spreads, strict=True)

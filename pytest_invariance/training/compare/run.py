@@ -55,7 +55,7 @@ def compare(
         contract_digest=contract.digest,
         data_digest=data.digest,
         seed=session.seed,
-        versions=library_versions(),
+        versions=library_versions(each for arm in verdicts.values() for run in arm for each in run.values()),
         arms=[_judged(arms, position, verdicts[arm.name], measures) for position, arm in enumerate(arms)],
         measures=measures,
         notices=[

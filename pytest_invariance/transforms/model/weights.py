@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -54,26 +55,26 @@ class Cast(ModelTransform):
     dtype: Param[Literal["float16", "bfloat16"]] = Field(description="`float16` or `bfloat16`.")
 
     def vary(self, model: V, parameters: dict[str, Any], rng: np.random.Generator) -> V:
-        dtype = getattr(torch, parameters["dtype"])
-
-        def narrow(module: torch.nn.Module) -> None:
-            if all(weights.dtype == dtype for weights in _weights(module)):
-                raise InvarianceError(
-                    "cast changed no weight, so nothing was checked: the model has no floating-point parameter "
-                    f"that is not {parameters['dtype']} already."
-                )
-            module.to(dtype)
-            if isinstance(module, torch.jit.ScriptModule):
-                return  # it takes no hooks
-            # The inputs are narrowed for the module, but a float32 constant in `forward` would widen them again.
-            for layer in module.modules():
-                if _weights(layer, recurse=False) and not isinstance(layer, torch.jit.ScriptModule):
-                    layer.register_forward_pre_hook(lambda _, *inputs: _as(dtype, inputs), with_kwargs=True)
-            # A `postprocess` may call `.numpy()`, which has no bfloat16.
-            module.register_forward_hook(lambda _, inputs, outputs: _as(torch.float32, outputs))
-
         with torch.no_grad():  # or a copy of a TorchScript module keeps a gradient, and warns of it
-            return model.edited(narrow)
+            return model.edited(partial(_narrow, parameters["dtype"]))  # no closure, so it can be pickled
+
+
+def _narrow(name: str, module: torch.nn.Module) -> None:
+    dtype = getattr(torch, name)
+    if all(weights.dtype == dtype for weights in _weights(module)):
+        raise InvarianceError(
+            "cast changed no weight, so nothing was checked: the model has no floating-point parameter that is not "
+            f"{name} already."
+        )
+    module.to(dtype)
+    if isinstance(module, torch.jit.ScriptModule):
+        return  # it takes no hooks
+    # The inputs are narrowed for the module, but a float32 constant in `forward` would widen them again.
+    for layer in module.modules():
+        if _weights(layer, recurse=False) and not isinstance(layer, torch.jit.ScriptModule):
+            layer.register_forward_pre_hook(lambda _, *inputs: _as(dtype, inputs), with_kwargs=True)
+    # A `postprocess` may call `.numpy()`, which has no bfloat16.
+    module.register_forward_hook(lambda _, inputs, outputs: _as(torch.float32, outputs))
 
 
 def _as(dtype: torch.dtype, values: Any) -> Any:

@@ -1,0 +1,32 @@
+"""Lists how the contracts differ from those of a git revision. Exits with 1 if any was weakened."""
+
+from __future__ import annotations
+
+import argparse
+from functools import cache
+from pathlib import Path
+
+from pytest_invariance._support.git import Repository
+from pytest_invariance.cli.project import project_at
+from pytest_invariance.contract.history import changes_since
+from pytest_invariance.report.changes import change_lines, changes_text
+from pytest_invariance.report.formats import writing
+from pytest_invariance.report.lines import Line, as_text
+from pytest_invariance.report.markdown import changes_as_markdown
+from pytest_invariance.results.base import write_atomically
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("revision", metavar="REF", help="a branch or commit, such as origin/main")
+    parser.add_argument("--markdown", type=Path, metavar="PATH", help="write the list for a comment to this file")
+
+
+def run(args: argparse.Namespace) -> int:
+    repository, project_in = Repository.around(Path.cwd()), cache(project_at)
+    commit, root = repository.commit_of(args.revision), project_in(Path.cwd()).root
+    changes = changes_since(repository, commit, root, lambda file: project_in(file.parent).registry)
+    if args.markdown:
+        with writing("markdown", args.markdown):
+            write_atomically(args.markdown, f"{changes_as_markdown(changes)}\n".encode(errors="replace"))
+    print(as_text(change_lines(changes) or [Line(changes_text(changes))]))
+    return int(any(change.kind == "weakened" for change in changes))

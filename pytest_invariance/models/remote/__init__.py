@@ -1,0 +1,1 @@
+"""A model of another revision, in a process of its own."""

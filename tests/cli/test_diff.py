@@ -1,0 +1,114 @@
+import pytest
+
+from pytest_invariance.cli.main import main
+
+CONTRACT = """
+model: {predict: absent:predict, output: probabilities, threshold: 0.4}
+data: {path: data.csv, label: y}
+baseline: {git: main}
+slices: [site]
+checks:
+  steady:
+    nuisance: {add: {column: x, by: {each: [1, 2]}}}
+    draws: 3
+    where: {site: a}
+    max: {flip_rate: 1%}
+    search: {examples: 50}
+  own: {nuisance: {call: edits:shift}, max: {violation_rate: 0}, tolerance: 0.1, evidence: observed}
+  accurate: {min: {accuracy: 90%}, max_regression: {auc: 1%}, approved_by: Ada}
+controls:
+  constant: {fails: [accurate, own]}
+"""
+
+
+@pytest.fixture
+def diff(repo, capsys):
+    repo.write("pytest.ini", "[pytest]\n")
+    repo.write("data.csv", "x,y\n1,0\n")
+    repo.write("edits.py", "def shift(row, rng): return row")
+    repo.write("m.contract.yaml", CONTRACT)
+    repo.commit()
+    return lambda *args: (main(["diff", "main", *args]), capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "words"),
+    [
+        ("90%", "80%", "weakened", "min accuracy went from 90% to 80% (approved by Ada as it was)"),
+        ("90%", "0.95", "tightened", "min accuracy went from 90% to 95%"),
+        ("min: {accuracy: 90%}, ", "", "weakened", "min accuracy 90% was removed"),
+        ("{auc: 1%}", "{auc: 1%, f1: 1%}", "added", "max_regression f1 1%"),
+        ("Ada", "Ada, known_failure: {accuracy: later}", "weakened", "now a known_failure"),
+        ("Ada", "Ada, marks: [skip]", "weakened", "new mark skip"),
+        ("[1, 2]", "[1]", "weakened", "steady[2]"),
+        ("column: x", "column: z", "weakened", "the transform changed"),
+        ("site: a", "site: b", "weakened", "where changed"),
+        ("    where: {site: a}\n", "", "tightened", "no longer kept"),
+        ("slices: [site]", "", "weakened", "lost the slices by site"),
+        ("draws: 3", "draws: 2", "weakened", "draws went from 3 to 2"),
+        ("examples: 50", "examples: 5", "weakened", "search.examples"),
+        ("tolerance: 0.1", "tolerance: 0.5", "weakened", "tolerance"),
+        ("observed", "significant", "weakened", "evidence"),
+        ("observed", "proven", "tightened", "evidence"),
+        ("[accurate, own]", "[own]", "weakened", "accurate no longer has to catch it"),
+        ("controls:\n  constant: {fails: [accurate, own]}", "", "weakened", "the control was removed"),
+        ("label: y", "label: z", "weakened", "data changed in label"),
+        ("git: main", "git: HEAD", "weakened", "baseline.git"),
+        ("git: main", "recorded: b.json", "weakened", "the baseline changed"),
+        ("checks:", "seed: 1\nchecks:", "weakened", "seed"),
+        ("threshold: 0.4", "rounding: 0.005", "weakened", "model.rounding"),
+    ],
+)
+def test_each_edit_is_listed_as_what_it_is(repo, diff, old, new, kind, words):
+    assert CONTRACT.count(old) == 1
+    repo.write("m.contract.yaml", CONTRACT.replace(old, new))
+    code, out = diff()
+    assert code == (kind == "weakened") and {line.split()[0] for line in out.splitlines()[1:]} == {kind}, out
+    assert words in out
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("90%", "0.9"), ("threshold: 0.4", "threshold: 0.6"), ("data.csv", "./data.csv"), ("Ada", "Ada, why: Because")],
+)
+def test_another_spelling_or_model_is_no_change(repo, diff, old, new):
+    repo.write("m.contract.yaml", CONTRACT.replace(old, new))
+    (repo.path / "data.csv").touch()
+    assert diff() == (0, "Changes to the contracts: none\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "words"), [("data.csv", "data changed: data.csv"), ("edits.py", "transform changed: edits.py")]
+)
+def test_an_edit_of_the_data_or_of_a_transforms_code(repo, diff, file, words):
+    repo.write(file, "# edited")
+    code, out = diff("--markdown", "out/diff.md")
+    assert code == 1 and words in out and words in (repo.path / "out/diff.md").read_text()
+
+
+def test_a_lost_and_a_new_contract(repo, diff):
+    (repo.path / "m.contract.yaml").rename(repo.path / "n.contract.yaml")
+    code, out = diff()
+    assert code == 1 and "the contract was removed" in out and "a new contract" in out
+
+
+def test_a_replaced_record_but_not_a_new_one(repo, diff):
+    repo.table(x=[1, 2], y=[1, 2])
+    repo.model("d.x")
+    keys = "predict: model:predict, output: values", "path: data.csv, label: y", "baseline: {recorded: b.json}"
+    repo.contract("a: {max_regression: {mae: 1}}", *keys)
+    repo.pytest("--invariance-record")
+    repo.commit()
+    repo.contract("a: {max_regression: {mae: 1}}\nb: {max_regression: {rmse: 1}}", *keys)
+    repo.pytest("--invariance-record")
+    assert diff()[0] == 0
+    repo.model("d.x + 5")
+    repo.pytest("--invariance-record")
+    code, out = diff()
+    assert code == 1 and "m.contract.yaml::a" in out and "record in b.json was replaced" in out
+
+
+def test_a_broken_contract_or_an_unknown_revision_exits_with_2(repo, diff):
+    assert main(["diff", "trunk"]) == 2
+    repo.write("m.contract.yaml", "model: [")
+    assert diff()[0] == 2
