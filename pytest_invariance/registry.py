@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pytest_invariance.data.formats.base import DataFormat
@@ -57,6 +58,12 @@ class Registry:
             raise TypeError(f"{extension.__name__} must define {missing}")
         self._put(extension, base)
         return extension
+
+    def with_metrics(self, metrics: Iterable[type[MetricInfo]]) -> Registry:
+        """A copy, with those that one contract defines."""
+        registry = copy.copy(self)
+        registry.metrics = {**self.metrics, **{metric.name: metric for metric in metrics}}
+        return registry
 
     def _put(self, extension: Any, base: type) -> None:
         name, table = extension.name, getattr(self, _BASES[base])

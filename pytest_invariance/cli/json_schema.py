@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from pytest_invariance.contract.filters import Condition
+from pytest_invariance.contract.filters import Bands, Condition
+from pytest_invariance.contract.limits import LIMIT_KEYS
 from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, FromGit, Recorded
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.metrics.base import MetricInfo
+from pytest_invariance.metrics.called import MetricSpec
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
-from pytest_invariance.results.verdict import Rule
 from pytest_invariance.schema.fields import Schema
 from pytest_invariance.schema.step import Step
 
@@ -75,7 +76,18 @@ class _SchemaBuilder:
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
         self.transforms = [each for namesakes in registry.transforms.values() for each in namesakes]
-        specs = [ContractSpec, CheckSpec, ControlSpec, ModelSpec, DataSpec, FromGit, Recorded, Condition]
+        specs = [
+            ContractSpec,
+            CheckSpec,
+            ControlSpec,
+            ModelSpec,
+            DataSpec,
+            FromGit,
+            Recorded,
+            Condition,
+            Bands,
+            MetricSpec,
+        ]
         models = [(model, "validation") for model in [*specs, *self.transforms, *registry.expectations.values()]]
         refs, top = models_json_schema(models, schema_generator=_Generator)  # type: ignore[arg-type]
         self.defs: Json = top["$defs"]
@@ -111,10 +123,17 @@ class _SchemaBuilder:
                 "description": metric.__doc__ or "",
             }
 
-        return _closed({name: limit(metric) for name, metric in self.registry.metrics.items()})
+        known = {name: limit(metric) for name, metric in self.registry.metrics.items()}
+        return {"type": "object", "properties": known, "additionalProperties": _any_of(_NUMBER, _PERCENT)}
+
+    def known_metrics_only(self) -> Json:
+        """For a contract that can have no `metrics` of its own, so that a typo shows."""
+        names = {"propertyNames": _any_of({"enum": list(self.registry.metrics)}, {"pattern": r"\.(gap|ratio)$"})}
+        checks = {"additionalProperties": {"properties": dict.fromkeys(LIMIT_KEYS, names)}}
+        return {"if": _any_of(_required("metrics"), _required("extends")), "else": {"properties": {"checks": checks}}}
 
     def check(self) -> Json:
-        chain, rules = _any_of(_ref("transform"), {**_list(_ref("transform")), "minItems": 1}), get_args(Rule)
+        chain, rules = _any_of(_ref("transform"), {**_list(_ref("transform")), "minItems": 1}), list(LIMIT_KEYS)
         keys = self.keys(
             CheckSpec,
             nuisance=chain,
@@ -122,6 +141,7 @@ class _SchemaBuilder:
             expect=self.step(self.registry.expectations.values()),
             where=_ref("filter"),
             slices=_ref("slices"),
+            across=_ref("groups"),
             output={"enum": sorted(self.registry.outputs)},
             **dict.fromkeys(rules, _ref("limits")),
         )
@@ -136,11 +156,14 @@ class _SchemaBuilder:
         types = {"enum": self.registry.declarable_inputs}
         column: Json = {"type": ["string", "integer"]}
         data = _removable(self.keys(DataSpec, type=types, inputs=_any_of(_list(column), column, _named(types))))
-        values, slicing = _any_of(_VALUE, _list(_VALUE)), _any_of(column, _list(column), _ref("filter"))
+        values, slicing = _any_of(_VALUE, _list(_VALUE)), _any_of(_ref("groups"), _ref("filter"))
+        grouping = _any_of(column, _named(_closed(self.keys(Bands))))
+        conditions = self.keys(Condition, **dict.fromkeys(["one_of", "not", "contains"], values))
         shared = {
             "transform": self.step(self.transforms),
             "limits": self.limits(),
-            "filter": _named(_any_of(values, _closed(self.keys(Condition, **{"one_of": values, "not": values})))),
+            "filter": _named(_any_of(values, _closed(conditions))),
+            "groups": _any_of(grouping, _list(grouping)),
             "slices": _any_of(_list(slicing), slicing, _NULL),
         }
         keys = self.keys(
@@ -151,6 +174,7 @@ class _SchemaBuilder:
             slices=_ref("slices"),
             baseline=_any_of(_closed(self.keys(Recorded)), _closed({**model, **self.keys(FromGit)}), _NULL),
             controls=_any_of(_named(_closed({**model, **self.keys(ControlSpec)})), _NULL),
+            metrics=_any_of(_named(_any_of(_closed(self.keys(MetricSpec), required=["call", "better"]), _NULL)), _NULL),
             lineage={"type": ["object", "string", "null"]},
         )
         nested = {name: schema for name, schema in self.defs.items() if name not in self._names.values()}
@@ -159,6 +183,7 @@ class _SchemaBuilder:
             "title": "pytest-invariance contract",
             **_closed(keys),
             **_any_of(_required("model", "data", "checks"), _required("extends")),
+            **self.known_metrics_only(),
             "$defs": {**nested, **shared},
         }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pytest_invariance.cli.catalogue import INPUT_ORDER, Key, catalogue, keys_of
-from pytest_invariance.contract.filters import Condition
+from pytest_invariance.contract.filters import Bands, Condition
 from pytest_invariance.contract.spec import (
     CheckSpec,
     ContractSpec,
@@ -16,6 +16,7 @@ from pytest_invariance.contract.spec import (
     SearchSpec,
 )
 from pytest_invariance.data.spec import CsvOptions, DataSpec
+from pytest_invariance.metrics.called import MetricSpec
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.schema.fields import Schema
@@ -29,6 +30,8 @@ _SECTIONS: list[tuple[str, type[Schema]]] = [
     ("A check's search", SearchSpec),
     ("A pinned case", PinnedCase),
     ("A column in a filter", Condition),
+    ("A column in bands", Bands),
+    ("A metric under metrics", MetricSpec),
     ("A control", ControlSpec),
     ("A git baseline", FromGit),
     ("A recorded baseline", Recorded),

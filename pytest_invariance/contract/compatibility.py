@@ -45,6 +45,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool, recorded: bool)
         "baseline": baseline,
         "live baseline": baseline and not recorded,
         "costs": spec.costs,
+        "k": spec.k,
         "search": spec.search,
     }
     has = {check.expectation.gives, *(name for name, part in parts.items() if part)}
@@ -75,10 +76,18 @@ def _refuse_idle_keys(check: Check) -> None:
     spec, read = check.spec, {key for metric in check.metrics.values() for key in metric.reads}
     if check.expectation.gives == "direction":
         read.add("class")
-    for key, field in [("class", "focus"), ("bins", "bins"), ("costs", "costs")]:
+    for key, field in [("class", "focus"), ("bins", "bins"), ("costs", "costs"), ("k", "k")]:
         if field in spec.model_fields_set and key not in read:
             way = " To keep to one class's rows, use `where`." if key == "class" else ""
             raise ContractError(f"no metric of this check uses `{key}`. Remove it.{way}", check.place)
+    if bool(check.across) != any(getattr(metric, "compares_groups", False) for metric in check.metrics.values()):
+        raise ContractError("`across` names the groups that `max_gap` and `min_ratio` compare. Give both.", check.place)
+    if spec.worst_of == "draws" and not check.chain:
+        raise ContractError("`worst_of: draws` needs a `nuisance` or a `signal`. Add one, or remove it.", check.place)
+    if spec.worst_of and (steady := [name for name, metric in check.metrics.items() if metric.better == "steady"]):
+        raise ContractError(
+            f"{steady[0]} has no worse side, so `worst_of` cannot choose. Split the check.", check.place
+        )
     for key in ("expect", "draws", "search", "tolerance", "relative"):
         if key in spec.model_fields_set and not check.chain and key not in read:
             raise ContractError(f"`{key}` needs a `nuisance` or a `signal`. Add one, or remove it.", check.place)

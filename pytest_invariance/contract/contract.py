@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pytest_invariance.contract.filters import Filter, Slicing
+from pytest_invariance.contract.filters import ByValue, Filter, Slicing
 from pytest_invariance.contract.spec import CheckSpec, Evidence, FromGit
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import SourceLine
 from pytest_invariance.expectations.base import Expectation, Same
 from pytest_invariance.metrics.base import MetricInfo
+from pytest_invariance.metrics.called import MetricSpec
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.results.verdict import Rule, Variant
 from pytest_invariance.schema.fields import File, with_variables
@@ -47,6 +48,7 @@ class Check:
     limits: tuple[Limit, ...]
     evidence: Evidence
     variant: Variant | None = None
+    across: ByValue | None = None
     document: Any = None
     """Its YAML, for the line numbers of its keys."""
 
@@ -86,11 +88,13 @@ class Check:
             self.role and f"{self.role}: {self.chain}{draws}",
             not isinstance(self.expectation, Same) and f"expect: {self.expectation}",
             self.where and f"where: {self.where}",
+            self.across and f"across: {self.across}",
+            self.spec.worst_of and f"worst_of: {self.spec.worst_of}",
         ]
         return [line for line in lines if isinstance(line, str)]
 
     def columns_named(self) -> list[str]:
-        filters = [*self.slices, *filter(None, [self.where])]
+        filters = [*self.slices, *filter(None, [self.where, self.across])]
         named = [name for step in self.chain.steps for name in step.columns_named()]
         return [*named, *(name for each in filters for name in each.columns), *filter(None, [self.spec.label])]
 
@@ -155,6 +159,7 @@ class Contract:
     baseline: ModelSpec | GitBaseline | File | None = None
     controls: tuple[Control, ...] = ()
     lineage: Lineage | None = None
+    metrics: Mapping[str, MetricSpec] = field(default_factory=dict)
     document: Any = None
     """The YAML itself, after `extends`, for the places of its keys."""
 

@@ -18,7 +18,7 @@ from pytest_invariance.schema.yaml import written
 
 Kind = Literal["weakened", "tightened", "added"]
 _EVIDENCE = ["significant", "observed", "proven"]
-_PART_OF_THE_CLAIM = ("relative", "focus", "bins", "costs", "select", "output", "classes", "multilabel", "label")
+_PART_OF_THE_CLAIM = ("relative", "focus", "bins", "costs", "k", "select", "output", "classes", "multilabel", "label")
 
 
 class Change(NamedTuple):
@@ -53,6 +53,8 @@ class ContractDiff:
             yield Change("weakened", f"the seed changed from {old.seed} to {new.seed}, and with it the draws")
         yield from _ordered("model.rounding", old.model.rounding or 0, new.model.rounding or 0, stricter=-1)
         yield from self._baseline()
+        for name in old.metrics.keys() & new.metrics.keys():
+            yield from self._same(f"the metric {name}", old.metrics[name], new.metrics[name])
         if bool(old.lineage) != bool(new.lineage):
             yield Change("added", "lineage") if new.lineage else Change("weakened", "`lineage` was removed")
         yield from _matched({c.name: c for c in old.checks}, {c.name: c for c in new.checks}, "check", self._check)
@@ -134,6 +136,10 @@ class ContractDiff:
             yield Change("weakened", f"it is now kept to the rows where {new.where}")
         else:
             yield from self._same("where", old.where, new.where)
+        yield from self._same("across", old.across, new.across) if old.across and new.across else ()
+        if old.spec.worst_of != new.spec.worst_of:
+            stricter = (old.spec.worst_of, new.spec.worst_of) == (None, "draws")
+            yield Change("tightened" if stricter else "weakened", f"worst_of is now {new.spec.worst_of or 'not set'}")
         yield from _limits(old.limits, new.limits)
         yield from _gained_and_lost("the slices by", map(str, old.slices), map(str, new.slices))
         yield from _ordered("evidence", old.evidence, new.evidence, stricter=1, rank=_EVIDENCE.index)

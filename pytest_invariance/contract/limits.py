@@ -9,26 +9,35 @@ from pytest_invariance._support.wording import listed, unknown
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.contract.overrides import mapping
 from pytest_invariance.errors import ContractError, SourceLine
-from pytest_invariance.metrics.base import MetricInfo, Rate
+from pytest_invariance.metrics.base import Metric, MetricInfo, Rate
+from pytest_invariance.metrics.gaps import between_groups
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Rule
 from pytest_invariance.schema.fields import Percent, as_number, as_number_or_percent, as_share
 from pytest_invariance.schema.yaml import place_of
 
+LIMIT_KEYS: dict[str, tuple[Rule, str]] = {
+    **{rule: (rule, "") for rule in get_args(Rule)},
+    "max_gap": ("max", ".gap"),
+    "min_ratio": ("min", ".ratio"),
+}
+"""A check's key, to its rule and what it adds to the name of the metric."""
+
 
 def read_limits(check: dict[Any, Any], registry: Registry, place: SourceLine | None) -> tuple[Limit, ...]:
     """In the order that they were written, since examples are chosen by the first that breaks."""
-    limits = []
-    for rule in (key for key in check if key in get_args(Rule)):
-        for name, value in mapping(check[rule], rule, place_of(check, rule)).items():
-            here = place_of(check, rule, name) or place
-            if name not in registry.metrics:
-                comma = " A decimal mark is a point, not a comma." if str(name)[:1].isdigit() else ""
-                raise ContractError(unknown("metric", name, sorted(registry.metrics)) + comma, here)
+    limits: list[Limit] = []
+    for key in (key for key in check if key in LIMIT_KEYS):
+        rule, suffix = LIMIT_KEYS[key]
+        for name, value in mapping(check[key], key, place_of(check, key)).items():
+            here = place_of(check, key, name) or place
+            metric = _metric_named(f"{name}{suffix}", registry, here)
+            if any((limit.rule, limit.metric) == (rule, metric) for limit in limits):
+                raise ContractError(f"{metric.name} has this limit twice. Remove one.", here)
             try:
-                limits.append(Limit(rule, registry.metrics[name], _value(rule, registry.metrics[name], value), here))
+                limits.append(Limit(rule, metric, _value(rule, metric, value), here))
             except ValueError as error:
-                raise ContractError(f"{rule}.{name}: {error}", here) from None
+                raise ContractError(f"{key}.{name}: {error}", here) from None
     if not limits:
         raise ContractError("a check needs a limit under `max` or `min`, such as max: {flip_rate: 1%}.", place)
     if not any(map(_can_break, limits)):
@@ -40,6 +49,18 @@ def read_limits(check: dict[Any, Any], registry: Registry, place: SourceLine | N
     _refuse_crossed(limits)
     _refuse_upside_down(limits, under_signal="signal" in check)
     return _with_known_failures([*limits, *_mirrored(limits)], check)
+
+
+def _metric_named(name: str, registry: Registry, place: SourceLine | None) -> type[MetricInfo]:
+    if name in registry.metrics:
+        return registry.metrics[name]
+    base, how = name.rsplit(".", 1) if name.endswith((".gap", ".ratio")) else (name, "")
+    if base not in registry.metrics:
+        comma = " A decimal mark is a point, not a comma." if name[:1].isdigit() else ""
+        raise ContractError(unknown("metric", base, sorted(registry.metrics)) + comma, place)
+    if not issubclass(metric := registry.metrics[base], Metric):
+        raise ContractError(f"{base} has no value for each group, so it has no {how}.", place)
+    return between_groups(metric, how)
 
 
 def _with_known_failures(limits: list[Limit], check: dict[Any, Any]) -> tuple[Limit, ...]:
@@ -97,10 +118,11 @@ def _refuse_upside_down(limits: list[Limit], *, under_signal: bool) -> None:
     for limit in filter(_can_break, limits):
         metric = limit.metric
         if limit.rule == "max" and ("min", metric) not in stated and not under_signal:
-            wrong, way, other = metric.better == "higher" and metric.unit == "share", "higher", "min"
+            is_score = metric.unit == "share" or (is_built_in(metric) and "labels" in metric.needs)
+            wrong, way, other = metric.better == "higher" and is_score, "higher", "min"
         elif limit.rule == "min" and ("max", metric) not in stated:
-            # A plugin's metric is lower-is-better until it says otherwise. A signed one may be too low.
-            is_error = is_built_in(metric) and (metric.span[0] >= 0 or "costs" in metric.needs)
+            # A plugin's metric is lower-is-better until it says otherwise.
+            is_error = is_built_in(metric) and not metric.may_be_too_low
             wrong, way, other = metric.better == "lower" and is_error, "lower", "max"
         else:
             continue

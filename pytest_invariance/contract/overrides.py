@@ -29,6 +29,10 @@ def _laid_over(base: dict[Any, Any], override: dict[Any, Any], dropped: list[str
     return YamlMap(YamlMap(base, without=dropped), override, without=nulls)
 
 
+def _by_name(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
+    return _laid_over(base, override, [])
+
+
 def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
     """Naming another source replaces the source. A `checkpoint` alone goes with the `factory` or `load` there is."""
     old, new = ({key for key in model_spec.SOURCES if section.get(key)} for section in (base, override))
@@ -73,7 +77,7 @@ def read_extended(
         raise ContractError(f"`extends` forms a cycle, or goes through more than {MOST_EXTENDS} files.", place)
     base, base_content = read_extended(parent, (file, *children), place)
     merged = _laid_over(base, own, [])
-    for key, merge in [("model", model_with), ("data", _data_with), ("checks", lambda a, b: _laid_over(a, b, []))]:
+    for key, merge in [("model", model_with), ("data", _data_with), ("checks", _by_name), ("metrics", _by_name)]:
         if base.get(key) is not None and key in merged and key in own:
             merged[key] = merge(*(mapping(part[key], key, place_of(part, key)) for part in (base, own)))
     return merged, base_content + content

@@ -12,13 +12,14 @@ from typing import Any, Literal
 from pytest_invariance._support.wording import quoted, shortened, unknown
 from pytest_invariance.contract.compatibility import head_of, kind_named, require_output, require_parts
 from pytest_invariance.contract.contract import Check, Contract, Control, GitBaseline, Lineage
-from pytest_invariance.contract.filters import Slicing, read_filter, read_slices
+from pytest_invariance.contract.filters import Slicing, read_across, read_filter, read_slices
 from pytest_invariance.contract.limits import read_limits
 from pytest_invariance.contract.overrides import mapping, model_with, read_extended
 from pytest_invariance.contract.spec import CheckSpec, ContractSpec, ControlSpec, Evidence, FromGit, Recorded
 from pytest_invariance.contract.steps import Expansion, variants, written_expectation, written_transforms
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.errors import ContractError, SourceLine, located
+from pytest_invariance.metrics.called import MetricSpec, called_metric
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.verdict import Variant
@@ -39,6 +40,8 @@ def read_contract(path: Path, registry: Registry) -> Contract:
 def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: Registry) -> Contract:
     spec = validated(ContractSpec, document, "", None)
     section = _Section(document)
+    metrics = _read_metrics(section("metrics"), registry) if "metrics" in document else {}
+    registry = registry.with_metrics(called_metric(name, each) for name, each in metrics.items())
     model = read_model(section("model"), "model", place_of(document, "model"), registry)
     data = _read_data(section("data"), place_of(document, "data"), registry)
     slices = read_slices(spec.slices, place_of(document, "slices"))
@@ -61,6 +64,7 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         baseline=baseline,
         controls=tuple(_read_controls(section, checks, registry)) if "controls" in document else (),
         lineage=Lineage(spec.lineage, place_of(document, "lineage")) if "lineage" in document else None,
+        metrics=metrics,
         document=document,
     )
     if contract.baseline and not (contract.lineage or any(check.needs_baseline for check in checks)):
@@ -95,6 +99,17 @@ def read_model(keys: dict[Any, Any], what: str, place: SourceLine | None, regist
                 f"`threshold` does nothing for `output: {kind.name}`. Remove it.", place_of(keys, "threshold")
             )
     return model
+
+
+def _read_metrics(keys: dict[Any, Any], registry: Registry) -> dict[str, MetricSpec]:
+    metrics = {}
+    for key, body in keys.items():
+        name, place = name_of(plain(key)), place_of(keys, key)
+        if name in registry.metrics or not re.fullmatch(r"[\w-]+", name):
+            fault = "is taken" if name in registry.metrics else "must be one word"
+            raise ContractError(f"the metric's name {quoted(name)} {fault}. Choose another.", place)
+        metrics[name] = validated(MetricSpec, body, f"metrics.{name}", place)
+    return metrics
 
 
 def _read_data(keys: dict[Any, Any], place: SourceLine | None, registry: Registry) -> DataSpec:
@@ -155,6 +170,9 @@ class _CheckReader:
         steps.append(written_expectation(keys.get("expect", "same"), self.registry, place_of(keys, "expect")))
         where = read_filter(spec.where, place_of(keys, "where")) if "where" in keys else None
         slices = read_slices(spec.slices, place_of(keys, "slices")) if "slices" in keys else self.slices
+        across = read_across(spec.across, place_of(keys, "across")) if "across" in keys else None
+        if spec.worst_of == "group" and not self.data.group:
+            raise ContractError("`worst_of: group` needs the groups' column in data.group.", place_of(keys, "worst_of"))
         limits = read_limits(keys, self.registry, place)
         for choices, filled in variants(steps):
             *transforms, expectation = (step.read() for step in filled)
@@ -170,6 +188,7 @@ class _CheckReader:
                 limits=limits,
                 evidence=spec.evidence or self.evidence,
                 variant=_variant(name, choices) if choices else None,
+                across=across,
                 document=keys,
             )
             self._require_fit(check)

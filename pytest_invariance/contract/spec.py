@@ -72,6 +72,12 @@ class CheckSpec(Schema):
     min: Any = Field(None, description="Metrics and their lowest values, inclusive.")
     max_regression: Any = Field(None, description="Metrics, and how much worse than the baseline each may be.")
     max_degradation: Any = Field(None, description="Metrics, and how much worse the transform may make each.")
+    across: Any = Field(None, description="A column, a list of columns or bands: the groups that a gap compares.")
+    max_gap: Any = Field(None, description="Metrics, and the most that the highest group may exceed the lowest by.")
+    min_ratio: Any = Field(None, description="Metrics, and the least that the lowest group over the highest may be.")
+    worst_of: Literal["draws", "group"] | None = Field(
+        None, description="Counts each row by its worst draw, or each `data.group` by its worst row."
+    )
     tolerance: Annotated[NumberOrPercent, Field(ge=0)] | None = Field(
         None, description="A larger change is a violation. Default: the model's rounding."
     )
@@ -79,6 +85,7 @@ class CheckSpec(Schema):
     focus: Name | None = Field(None, alias="class", description="The class that precision, recall and the like judge.")
     bins: Annotated[Count, Field(le=10_000)] = Field(15, description="The number of bins of `ece`.")
     costs: dict[Name, dict[Name, Number]] | None = Field(None, description="`{true class: {decided class: cost}}`.")
+    k: Count | None = Field(None, description="The `k` of `top_k_accuracy`.")
     search: SearchSpec | None = Field(None, description="Hunts for one violation with Hypothesis, and shrinks it.")
     evidence: Evidence | None = Field(None, description="Overrides the contract's.")
     select: Selector | None = Field(None, description="Overrides the model's.")
@@ -122,6 +129,7 @@ class ContractSpec(Schema):
     model: Any = Field(description="What is tested.")
     data: Any = Field(description="What it is tested on.")
     checks: Any = Field(description="The claims, by name. Each is one pytest item.")
+    metrics: Any = Field(None, description="Metrics of your own, by name.")
     slices: Any = Field(None, description="Columns, lists of columns and filters. Limits hold on each slice too.")
     evidence: Evidence = Field(
         "significant", description="How sure a verdict must be: `observed`, `significant` or `proven`."

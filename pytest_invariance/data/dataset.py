@@ -8,11 +8,12 @@ from typing import Any, Literal, TypeVar
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cells
-from pytest_invariance._support.wording import unknown
+from pytest_invariance._support.wording import named_rows, unknown
 from pytest_invariance.data.columns import Column, as_slice, differing, holds_scalars
 from pytest_invariance.data.inputs.base import Input
+from pytest_invariance.data.inputs.cells import numbers_in
 from pytest_invariance.data.inputs.readings import Reading
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, about
 
 T = TypeVar("T")
 Layout = Literal["table", "single", "mapping"]
@@ -34,6 +35,8 @@ class Dataset:
     """Inputs, each with a word such as `?` that may be a word or a missing cell to the model."""
     empty_text_is_missing: bool = False
     """Whether the file has one spelling for both, as a CSV file does."""
+    weight: str | None = None
+    id: str | None = None
     _derived: dict[Hashable, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -69,6 +72,23 @@ class Dataset:
             return codes
 
         return self.derived(("groups", *names), number)
+
+    def weights(self, rows: Array) -> Array | None:
+        """One for every row of the data. Only those of `rows` need be valid."""
+        if self.weight is None:
+            return None
+        with about(f"{self.name}, the weight column {self.weight}"):
+            column = self.cells(self.weight)
+            weights = np.asarray(column if column.dtype == bool else numbers_in(column), float)
+            own = weights[rows]
+            for fault, found in [("missing", np.isnan(own)), ("negative", own < 0), ("infinite", np.isinf(own))]:
+                if found.any():
+                    raise InvarianceError(
+                        f"the weight is {fault} on {named_rows(rows[found])}. Fix it, or leave those out with `where`."
+                    )
+            if not own.any():
+                raise InvarianceError("every weight is zero, so nothing would count. Name another column.")
+        return weights
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something computed from the whole data set, once."""

@@ -36,12 +36,13 @@ def load_data(
     if not len(next(iter(columns.values()), ())):
         raise InvarianceError(f"{table.name} has no rows, so nothing can be checked.")
     label = spec.label or table.label
-    layout, declared = _inputs(spec, table, [name for name in columns if name != label])
+    layout, declared = _inputs(spec, table, [name for name in columns if name not in (label, *spec.never_inputs)])
     inputs: dict[str, Input] = {}
     readings = {names[name]: each for name, each in table.readings.items() if names[name] in declared}
     marked = [(names[name], word) for name, word in table.gap_words if names[name] in declared]
     data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings, marked, reader.name == "csv")
-    for name in filter(None, [label, spec.group]):
+    data.weight, data.id = spec.weight, spec.id
+    for name in filter(None, [label, spec.group, spec.weight, spec.id]):
         data.column(name)
     channels = spec.channels if "channels" in spec.model_fields_set else None
     options = InputOptions(table.folder or folder, channels, spec.range, spec.sample_rate or table.sample_rate)

@@ -129,6 +129,8 @@ class DataSpec(Schema):
     label: Name | None = Field(None, description="The column of right answers.")
     label_map: dict[Name, Name] | None = Field(None, description="From the label's values to class names.")
     group: Name | None = Field(None, description="A column whose rows are not independent. Bounds count its groups.")
+    weight: Name | None = Field(None, description="A column that weighs every metric, as `sample_weight` does.")
+    id: Name | None = Field(None, description="A column that reports show beside each row's number.")
     csv: CsvOptions = Field(
         CsvOptions.model_construct(), description="How a CSV file, a TSV file or a workbook is read."
     )
@@ -203,24 +205,24 @@ class DataSpec(Schema):
     @property
     def never_inputs(self) -> list[str]:
         """The columns that are no inputs unless `inputs` lists them."""
-        return [name for name in [self.label] if name is not None]
+        return [name for name in [self.label, self.weight, self.id] if name is not None]
 
     def columns_named(self) -> list[str]:
-        return [name for name in [self.input, *(self.inputs or []), self.label, self.group] if name is not None]
+        return [name for name in [self.input, *(self.inputs or []), self.group, *self.never_inputs] if name is not None]
 
 
 class Usage:
     def __init__(self, spec: DataSpec, named: Collection[str]) -> None:
         self.named = {folded(name) for name in named}
         self._texts = {folded(name) for name in spec.texts}
-        self._label = spec.label and folded(spec.label)
+        self._never_inputs = {folded(name) for name in spec.never_inputs}
         declared = spec.inputs or ({spec.input: spec.single_type} if spec.input and spec.single_type else {})
         self._declared = {folded(name): type_name for name, type_name in declared.items()}
         self._implied = None if declared else spec.single_type or "table"
 
     def input_type(self, column: str) -> str | None:
         name = folded(column)
-        return self._declared.get(name) or (None if name == self._label else self._implied)
+        return self._declared.get(name) or (None if name in self._never_inputs else self._implied)
 
     def reads(self, column: str) -> bool:
         return folded(column) in self.named or self.input_type(column) is not None

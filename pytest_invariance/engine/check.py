@@ -125,7 +125,7 @@ def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Basel
     table += measure(scorer, np.flatnonzero(unread), baseline)
     if not len(table):
         raise nothing_scored(plan, table.tally)
-    return table, judge(table, check.limits, evidence)
+    return table, judge(table, check.limits, evidence, check.spec.worst_of)
 
 
 def _measure_until_stopped(scorer: Scorer, baseline: Baseline, stopper: EarlyStopper, unread: Array) -> ScoreTable:
@@ -150,7 +150,9 @@ def _measure_until_stopped(scorer: Scorer, baseline: Baseline, stopper: EarlySto
 def _limits_to_stop_on(scorer: Scorer) -> list[UpperLimit] | None:
     """None where the check must read every row."""
     plan, check = scorer.plan, scorer.check
-    if not plan.chain or len(plan.rows) <= FEWEST_ROWS or check.evidence == "proven" or check.spec.search:
+    if not plan.chain or len(plan.rows) <= FEWEST_ROWS or check.evidence == "proven":
+        return None
+    if check.spec.search or check.spec.worst_of:
         return None
     if check.chain.varies_model or scorer.predictor.profile.is_random or plan.population.weights is not None:
         return None

@@ -135,6 +135,8 @@ def _fingerprint(session: ContractSession, scorer: Scorer) -> dict[str, str]:
             sorted(scorer.kind.traits & {"classes", "numbers", "text"}),
         ],
     }
+    if spec.k:  # only then, so that earlier records still hold
+        parts["k"] = spec.k
     return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}
 
 

@@ -22,11 +22,11 @@ from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.engine.measure.labels import LabelColumn
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import Scorer
-from pytest_invariance.engine.measure.slices import Aliases, kept_by, partitions
+from pytest_invariance.engine.measure.slices import Aliases, by_value, kept_by, partitions
 from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.engine.revision import Revision
 from pytest_invariance.engine.store import InMemory, ModelStore, PredictorRequest
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, located
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.formats.objects import device_of
 from pytest_invariance.models.predictor import Predictor
@@ -109,7 +109,9 @@ class ContractSession:
         chain = check.chain.bound(data, rows)
         chain.refuse_values_missed(data, rows)
         slicings = partitions(check.slices, rows, data, self._aliases(check))
-        population = Population(slicings, data.groups([group]) if group else None)
+        with located(check.across.place if check.across else None):
+            across = by_value(check.across, rows, data) if check.across else None
+        population = Population(slicings, data.groups([group]) if group else None, data.weights(rows), across)
         return Plan(check, data, rows, chain, population, self._labels(check), self.seed)
 
     def predictor(self, check: Check, spec: ModelSpec | None = None, like: OutputKind | None = None) -> Predictor:

@@ -9,8 +9,15 @@ from typing import ClassVar, Literal
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.outputs.base import Comparison, OutputKind
-from pytest_invariance.results.verdict import ReliabilityBin
-from pytest_invariance.stats.intervals import Bounds, clopper_pearson, jackknife, paired_shares
+from pytest_invariance.results.verdict import GroupValue, ReliabilityBin
+from pytest_invariance.stats.intervals import (
+    Bounds,
+    clopper_pearson,
+    jackknife,
+    jackknife_half_width,
+    paired_shares,
+    skewed_jackknife_bounds,
+)
 from pytest_invariance.stats.sample import Sample
 
 
@@ -68,6 +75,7 @@ class MetricOptions:
     focus: int | None = None
     bins: int = 15
     costs: Mapping[str, Mapping[str, float]] | None = None
+    k: int | None = None
 
 
 class MetricInfo:
@@ -77,8 +85,11 @@ class MetricInfo:
     needs: ClassVar[frozenset[str]] = frozenset()
     """Keys of `capabilities.OF_THE_CHECK` and `capabilities.OF_THE_OUTPUT`."""
     reads: ClassVar[frozenset[str]] = frozenset()
-    """Which of the check's `class`, `bins` and `costs` it uses."""
-    better: ClassVar[Literal["lower", "higher", "zero"]] = "lower"
+    """Which of the check's `class`, `bins`, `costs` and `k` it uses."""
+    better: ClassVar[Literal["lower", "higher", "zero", "steady"]] = "lower"
+    """`steady` has no better side: any move away from a reference is worse."""
+    may_be_too_low: ClassVar[bool] = False
+    """Whether a lone `min` makes sense although lower is better."""
     unit: ClassVar[Literal["share", "ratio", "change", "number"]] = "number"
     """A share is from 0 to 1. A ratio may be written with `%` too. A change is in the output's units."""
     span: ClassVar[tuple[float, float]] = (0, math.inf)
@@ -111,6 +122,9 @@ class Metric(MetricInfo, ABC):
     """Whether a row's score is an array of its own length, such as one entry for each detection."""
 
     value_of_no_rows: ClassVar[float | None] = None
+    why_undefined: ClassVar[str] = "it needs rows of more than one class"
+    compares_groups: ClassVar[bool] = False
+    """Whether it is a gap between groups, which may be noise on the whole set as a slice's value may."""
 
     def __init__(self, kind: OutputKind, options: MetricOptions) -> None:
         self.kind, self.options = kind, options
@@ -142,16 +156,16 @@ class Metric(MetricInfo, ABC):
         return self.over_draws == "pool" and not self.needs & {"transform", "baseline", "live baseline"}
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
-        value, half = self.reduce(sample), jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units, alpha)
+        value, partial = self.reduce(sample), jackknife(lambda keep: self.reduce(sample.take(keep)), sample.units)
         if self.unit != "share":
-            return Bounds() if half is None else Bounds(value - half, value + half)
-        # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support.
-        # Only the worse side counts groups as one row each: on the other, that would excuse a fault of every group.
-        cautious, by_row = (
-            clopper_pearson(value * n, n, alpha) for n in map(self.support, (sample, sample.ungrouped()))
-        )
-        lower, upper = (cautious.lower, by_row.upper) if self.better == "higher" else (by_row.lower, cautious.upper)
-        return Bounds(min(value - (half or 0), lower or 0), max(value + (half or 0), upper or 0)).within((0, 1))
+            return skewed_jackknife_bounds(value, partial, alpha)
+        # With no errors the jackknife variance is 0, so widen to the Clopper-Pearson interval on the support. On the
+        # better side that counts rows and not groups, or it would excuse a fault that every group has.
+        by_row = sample if sample.has_few_groups else sample.ungrouped()
+        worse, better = (clopper_pearson(value * count, count, alpha) for count in map(self.support, (sample, by_row)))
+        lower, upper = (worse.lower, better.upper) if self.better == "higher" else (better.lower, worse.upper)
+        half = jackknife_half_width(partial, alpha) or 0
+        return Bounds(min(value - half, lower or 0), max(value + half, upper or 0)).within((0, 1))
 
     def support(self, sample: Sample) -> float:
         """The effective sample size of a share: for a recall, that of the rows of its class."""
@@ -168,6 +182,8 @@ class Metric(MetricInfo, ABC):
     def worse_by(self, value: float, reference: float) -> float:
         if self.better == "zero":
             return abs(value) - abs(reference)
+        if self.better == "steady":
+            return abs(value - reference)
         return value - reference if self.better == "lower" else reference - value
 
     def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
@@ -178,7 +194,10 @@ class Metric(MetricInfo, ABC):
         def worse_by(keep: Array) -> float:
             return self.worse_by(self.reduce(sample.take(keep)), self.reduce(theirs.take(keep)))
 
-        difference, half = worse_by(np.ones(len(reference), bool)), jackknife(worse_by, sample.units, alpha)
+        difference, half = (
+            worse_by(np.ones(len(reference), bool)),
+            jackknife_half_width(jackknife(worse_by, sample.units), alpha),
+        )
         if self.unit == "share":
             return paired_shares(
                 difference, half, max(self.support(each.ungrouped()) for each in (sample, theirs)), alpha
@@ -192,6 +211,10 @@ class Metric(MetricInfo, ABC):
     def extras(self, sample: Sample) -> dict[str, float]:
         """Other figures to print beside the value."""
         return {}
+
+    def groups(self, sample: Sample, alpha: float) -> list[GroupValue]:
+        """For a metric that compares groups: each one's value."""
+        return []
 
     def reliability(self, sample: Sample) -> list[ReliabilityBin]:
         return []
@@ -219,7 +242,7 @@ class Mean(Metric):
         return sample.mean(sample.scores)
 
     def blame(self, scores: Array) -> Array:
-        return np.asarray({"lower": np.positive, "higher": np.negative, "zero": np.abs}[self.better](scores))
+        return np.asarray({"higher": np.negative, "zero": np.abs}.get(self.better, np.positive)(scores))
 
     def excess(self, scores: Array, limit: float, sign: int) -> Array:
         return np.asarray(sign * (scores - limit))
@@ -236,8 +259,31 @@ class Mean(Metric):
         if self.better == "zero":
             return super().difference_bounds(sample, reference, alpha)
         low, high = self._span_of(sample.scores, reference)
-        differences = (sample.scores - reference) * (1 if self.better == "lower" else -1)
-        return sample.difference_bounds(differences, high - low, alpha)
+        differences = (sample.scores - reference) * (-1 if self.better == "higher" else 1)
+        if self.better != "steady":
+            return sample.difference_bounds(differences, high - low, alpha)
+        moved = differences if sample.mean(differences) >= 0 else -differences
+        return sample.difference_bounds(moved, high - low, alpha / 2).within((0, math.inf))
+
+
+class Linearised(Metric):
+    """A smooth function of means, such as a ratio. Its bounds are those of a mean that varies as it does."""
+
+    @abstractmethod
+    def linearised(self, sample: Sample) -> Array:
+        """One number for each score: the value, plus that score's influence on it."""
+
+    def blame(self, scores: Array) -> Array:
+        return scores[:, 0]
+
+    def bounds(self, sample: Sample, alpha: float) -> Bounds:
+        return sample.mean_bounds(self.linearised(sample), (-math.inf, math.inf), alpha).within(self.span)
+
+    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
+        if self.better == "zero":
+            return super().difference_bounds(sample, reference, alpha)
+        differences = self.linearised(sample) - self.linearised(sample.with_scores(reference))
+        return sample.difference_bounds(-differences if self.better == "higher" else differences, math.inf, alpha)
 
 
 class Rate(Mean):

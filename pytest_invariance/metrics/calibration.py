@@ -6,7 +6,7 @@ import math
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Mean, Metric, Observations
-from pytest_invariance.metrics.classification import FromProbabilities
+from pytest_invariance.metrics.ranking import FromProbabilities
 from pytest_invariance.results.verdict import ReliabilityBin
 from pytest_invariance.stats.intervals import Bounds, effective_size, folded_normal_lower, t_score, z_score
 from pytest_invariance.stats.sample import Sample
@@ -55,6 +55,7 @@ class Overconfidence(Mean):
     needs = _ONE_CLASS
     unit = "ratio"
     span = (-1, 1)
+    may_be_too_low = True
     marker = "calibration"
 
     def score(self, seen: Observations) -> Array:

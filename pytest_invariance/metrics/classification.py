@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from typing import ClassVar
 
 from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.redaction import cells
+from pytest_invariance._support.wording import listed
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
 from pytest_invariance.outputs.classes import class_index
 from pytest_invariance.stats.intervals import Bounds, effective_size
 from pytest_invariance.stats.sample import Sample, distinct_count
-
-_SMALLEST_RANKED, _LARGEST_RANKED = 1e-35, 1 - 5e-5
 
 
 class Accuracy(Rate):
@@ -41,7 +41,7 @@ class PerClass(Metric):
         return None if self.focus is None else self.kind.classes[self.focus]
 
 
-def _support_of_mean(counts: Array, sample: Sample) -> float:
+def support_of_mean(counts: Array, sample: Sample) -> float:
     """The effective sample size of a macro average over classes that have this many of the sample's scores."""
     counts = counts[counts > 0] * sample.effective_size / len(sample.rows)
     return float(len(counts) ** 2 / (1 / counts).sum()) if len(counts) else 0
@@ -98,7 +98,7 @@ class FromCounts(PerClass):
             counted = self._mixed(said, was)
             return effective_size(sample.unit_totals(counted if counted.any() else was))
         _, decided, labelled = self._counts(sample.scores)
-        return _support_of_mean(self._mixed(decided, labelled)[labelled > 0], sample)
+        return support_of_mean(self._mixed(decided, labelled)[labelled > 0], sample)
 
     def _influences(self, sample: Sample) -> Array:
         """One value a row, with mean 0, whose mean varies between samples as the metric does."""
@@ -156,86 +156,36 @@ class F1(FromCounts):
     decided_weight = 0.5
 
 
-class FromProbabilities(PerClass):
-    """Scores are the probabilities of the classes that matter, then the label."""
+class OfOneClass(PerClass, Rate):
+    """For the check's `class`, or else the second of two."""
 
-    needs = frozenset({"labels", "target", "probabilities"})
-
-    def score(self, seen: Observations) -> Array:
+    def _holds_class(self, classes: Array) -> Array:
         if self.focus is None:
-            return np.column_stack([seen.outputs, seen.labels])
-        return np.column_stack([seen.outputs[:, self.focus], self.kind.as_outputs(seen.labels)[:, self.focus]])
-
-    def split(self, scores: Array) -> tuple[Array, Array]:
-        """The probabilities, and whether each is of the right class."""
-        if self.focus is not None or self.kind.multilabel:
-            probabilities, truth = np.hsplit(scores, 2)
-            return probabilities, truth > 0
-        return scores[:, :-1], scores[:, -1:] == np.arange(scores.shape[1] - 1)
-
-    @abstractmethod
-    def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float: ...
-
-    def reduce(self, sample: Sample) -> float:
-        probabilities, truth = self.split(sample.scores)
-        values = (
-            self.of_class(probabilities[:, index], truth[:, index], sample)
-            for index in np.flatnonzero(truth.any(axis=0))
-        )
-        defined = [value for value in values if not math.isnan(value)]
-        return sum(defined) / len(defined) if defined else math.nan
-
-    def blame(self, scores: Array) -> Array:
-        probabilities, truth = self.split(scores)
-        return np.asarray(np.where(truth, 1 - probabilities, probabilities).max(axis=1).clip(0, 1) - 0.5)
+            raise InvarianceError(
+                f"{self.name} is of one class. Give the check a `class`: {listed(cells(self.kind.classes))}."
+            )
+        return np.asarray(classes[:, self.focus] if self.kind.multilabel else classes == self.focus)
 
 
-class FromRanks(FromProbabilities):
-    """A metric of the order of the probabilities.
+class SelectionRate(OfOneClass):
+    """The share of rows that are decided as a class. It needs no labels, and a move either way is a regression."""
 
-    Near 0 and 1 they would tie, above all in a record's float32. There the score is the log odds, which keep the order.
-    """
-
-    better = "higher"
-    unit = "share"
-    span = (0, 1)
+    name = "selection_rate"
+    needs = frozenset({"class sets"})
+    better = "steady"
 
     def score(self, seen: Observations) -> Array:
-        scores, columns = super().score(seen), slice(None) if self.focus is None else [self.focus]
-        probabilities = seen.outputs[:, columns]
-        extreme = (probabilities < _SMALLEST_RANKED) | (probabilities > _LARGEST_RANKED)
-        rows = np.flatnonzero(extreme.any(axis=1))
-        log_odds = self.kind.log_odds(seen.outputs[rows])[:, columns]
-        scores[rows, : probabilities.shape[1]] = np.where(extreme[rows], log_odds, probabilities[rows])
-        return scores
-
-    def support(self, sample: Sample) -> float:
-        truth = self.split(sample.scores)[1]
-        if self.focus is not None:
-            return min(effective_size(sample.unit_totals(side[:, 0])) for side in (truth, ~truth))
-        positives = truth.sum(axis=0)
-        return _support_of_mean(np.minimum(positives, len(truth) - positives), sample)
+        return self._holds_class(seen.decisions)
 
 
-class Auc(FromRanks):
-    """The area under the ROC curve: one class against the rest."""
+class FalsePositiveRate(OfOneClass):
+    """Of the rows that are not of a class, the share that are decided so."""
 
-    name = "auc"
+    name = "false_positive_rate"
+    needs = frozenset({"labels", "target", "class sets"})
 
-    def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float:
-        """The Mann-Whitney statistic: the chance that a positive outranks a negative, with ties counting half."""
-        positives, negatives = probabilities[truth], probabilities[~truth]
-        if sample.weights is None:
-            own, below = None, np.arange(len(negatives) + 1)
-            negatives.sort()
-        else:
-            order = np.argsort(negatives)
-            own, below = sample.weights[truth], np.append(0, np.cumsum(sample.weights[~truth][order]))
-            negatives = negatives[order]
-        if not (below[-1] and (len(positives) if own is None else own.any())):
-            return math.nan
-        left, right = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
-        return float(np.average(below[left] + below[right], weights=own) / 2 / below[-1])
+    def score(self, seen: Observations) -> Array:
+        return np.where(self._holds_class(seen.labels), np.nan, self._holds_class(seen.decisions))
 
 
 class Cost(Mean):

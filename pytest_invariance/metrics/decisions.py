@@ -9,7 +9,7 @@ from pytest_invariance.metrics.classification import Accuracy, FromCounts
 
 def decisions_behind(metric: Metric) -> type[Rate] | None:
     """None where the metric counts decisions itself, or the output makes none."""
-    if isinstance(metric, Rate | FromCounts):
+    if isinstance(metric, Rate | FromCounts) or metric.compares_groups:
         return None
     if "labels" in metric.needs:
         return Accuracy if "hits" in metric.kind.traits else None

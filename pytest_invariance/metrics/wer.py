@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.metrics.base import Metric, Observations
+from pytest_invariance.metrics.base import Linearised, Observations
 from pytest_invariance.outputs.text import edit_distance
 from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
@@ -23,13 +23,14 @@ def _words(text: str) -> list[str]:
     return "".join(" " if kind == "Pd" else char for char, kind in kinds if kind == "Pd" or kind[0] != "P").split()
 
 
-class WordErrorRate(Metric):
+class WordErrorRate(Linearised):
     """Word errors over label words, for the whole set, ignoring case, and punctuation outside numbers."""
 
     name = "wer"
     needs = frozenset({"labels", "target", "text"})
     unit = "ratio"
     over_draws = "mean"
+    why_undefined = "its labels hold no word"
 
     def score(self, seen: Observations) -> Array:
         """A row's errors, and its label's words."""
@@ -40,19 +41,11 @@ class WordErrorRate(Metric):
         errors, words = sample.weighted(sample.scores).sum(axis=0, dtype=float)
         return float(errors / words) if words else math.nan
 
-    def _linearised(self, sample: Sample) -> Array:
-        """One value a row, whose mean varies as the ratio does."""
+    def linearised(self, sample: Sample) -> Array:
         (errors, words), rate = sample.scores.T, self.reduce(sample)
         return np.asarray(rate + (errors - rate * words) / sample.mean(words))
 
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         """A row that the sample missed may have all its words right, or all wrong."""
-        values = self._linearised(sample)
+        values = self.linearised(sample)
         return sample.mean_bounds(values, (min(values.min(), 0), max(values.max(), 1)), alpha).within(self.span)
-
-    def difference_bounds(self, sample: Sample, reference: Array, alpha: float) -> Bounds:
-        differences = self._linearised(sample) - self._linearised(sample.with_scores(reference))
-        return sample.difference_bounds(differences, 1, alpha)
-
-    def blame(self, scores: Array) -> Array:
-        return scores[:, 0]

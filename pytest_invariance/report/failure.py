@@ -9,16 +9,20 @@ from pytest_invariance.report.figures import (
     baseline_text,
     coverage_text,
     evidence_text,
+    group_text,
     limit_text,
     number,
     printable,
     value_text,
 )
 from pytest_invariance.report.lines import Line, Style, aligned, paragraph
+from pytest_invariance.report.overview import bands_in_order
 from pytest_invariance.report.rows import row_lines
-from pytest_invariance.results.verdict import Example, Result, Verdict
+from pytest_invariance.results.verdict import Example, Result, Verdict, first_to_explain
 
 _MOST_SLICES = 6
+_MOST_GROUPS = 40
+_BAR = 24
 _MOST_MOVES = 4
 _MOST_EXAMPLES = 3
 
@@ -29,6 +33,7 @@ def failure_lines(verdict: Verdict, width: int = 100) -> list[Line]:
         paragraph(verdict.error, "  ", "red") if verdict.error else [],
         [line for reason in verdict.reasons for line in paragraph(reason, "  ", "red")],
         _results(verdict),
+        *_groups(verdict),
         list(_control_checks(verdict)),
         list(_pattern(verdict)),
         *_examples(verdict, width),
@@ -64,7 +69,7 @@ def _results(verdict: Verdict) -> list[Line]:
             r for r in verdict.results if r.metric == whole.metric and r.slice and r.status in ("fail", "excused")
         ]
         slices.sort(key=lambda result: (result.status != "fail", result.room or 0))
-        for result in [whole, *slices[:_MOST_SLICES]]:
+        for result in [whole, *bands_in_order(slices[:_MOST_SLICES], verdict)]:
             star = (
                 notes.setdefault(result.note, "*" * (len(notes) + 1)) if result.note and result.status != "pass" else ""
             )
@@ -77,6 +82,35 @@ def _results(verdict: Verdict) -> list[Line]:
     table = aligned([cells for cells, _ in shown], "  ")
     lines = [Line(text, style) for text, (_, style) in zip(table, shown, strict=True)]
     return [*lines, *(Line(f"  {star} {printable(note)}", "yellow") for note, star in notes.items())]
+
+
+def _groups(verdict: Verdict) -> Iterator[list[Line]]:
+    """A bar for each group of each broken gap, on the whole set or else on its worst slice."""
+    broken = [result for result in verdict.results if result.breaks_check and result.groups]
+    for name in dict.fromkeys(result.metric for result in broken):
+        result = first_to_explain([each for each in broken if each.metric == name])
+        assert result
+        groups = sorted(result.groups, key=lambda group: group.value is None)
+        if len(groups) > _MOST_GROUPS:
+            ranked = sorted(groups, key=lambda group: (group.value is None, group.value or 0))
+            groups = [*ranked[: _MOST_GROUPS // 2], *result.extremes[1:]]
+        longest = max(abs(group.value or 0) for group in groups) or 1
+        rows = [
+            [
+                each.name,
+                number(each.value, each.percent),
+                "#" * round(_BAR * abs(each.value or 0) / longest),
+                group_text(each),
+            ]
+            for each in groups
+        ]
+        title = name.rpartition(".")[0] + (f" on {result.slice}" if result.slice else "")
+        more = [Line(f"    ... {len(result.groups) - len(groups):,} more in the HTML and JSON reports", "light")]
+        yield [
+            Line(f"  {printable(title)}, by group"),
+            *map(Line, aligned(rows, "    ")),
+            *more[: len(result.groups) - len(groups)],
+        ]
 
 
 def _mark(result: Result) -> tuple[str, Style]:
@@ -137,6 +171,7 @@ def example_lines(example: Example, width: int) -> list[Line]:
     drawn = ", ".join(f"{name} {value}" for name, value in values.items())
     title = [
         f"row {example.row}",
+        example.id and f"id {example.id}",
         example.slice,
         example.label and f"label {example.label}",
         drawn and f"drawn: {drawn}",
@@ -149,7 +184,12 @@ def _counterexample(verdict: Verdict, width: int) -> list[Line]:
     if found is None:
         return []
     origin = f"   ({found.origin})" if found.origin else ""
-    lines = paragraph(f"smallest change found   row {found.row}   {found.transform}{origin}", "  ", "bold")
+    row = f"row {found.row}" + (f"   id {found.id}" if found.id else "")
+    lines = paragraph(
+        f"smallest change found   {row}   {found.transform}{origin}",
+        "  ",
+        "bold",
+    )
     lines += row_lines(found, width)
     if found.pin:
         lines += [

@@ -6,7 +6,15 @@ import unicodedata
 from typing import get_args
 
 from pytest_invariance._support.wording import plural
-from pytest_invariance.results.verdict import BaselineInfo, Difference, Result, Rule, Verdict, first_to_explain
+from pytest_invariance.results.verdict import (
+    BaselineInfo,
+    Difference,
+    GroupValue,
+    Result,
+    Rule,
+    Verdict,
+    first_to_explain,
+)
 
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian, Indic scripts and emoji
 
@@ -82,7 +90,9 @@ def room_text(result: Result) -> str:
 
 def evidence_text(result: Result) -> str:
     """What the value rests on: its rows, and its bound on the side of the limit."""
-    rows = plural(result.rows, "row")
+    rows = plural(result.rows, "group" if result.counts_groups else "row")
+    if result.extremes:
+        rows = f"{extremes_text(result)}, {rows}"
     if change := difference_of(result):
         return f"{_difference_text(result, change)}, {rows}"
     parts = [rows if result.count is None else f"{round(result.count, 2):,.10g} of {rows}"]
@@ -93,6 +103,17 @@ def evidence_text(result: Result) -> str:
     if "perfect" in result.extras:
         parts.append(f"a perfect model scores about {number(result.extras['perfect'], result.percent)}")
     return ", ".join(parts)
+
+
+def extremes_text(result: Result) -> str:
+    return " against ".join(f"{group.name} {number(group.value, group.percent)}" for group in result.extremes)
+
+
+def group_text(group: GroupValue) -> str:
+    if group.value is None:
+        return "no value, so it is left out"
+    ends = [number(end, group.percent) for end in (group.lower, group.upper) if end is not None]
+    return plural(group.rows, "row") + (f", {interval(90, *ends)}" if len(ends) == 2 else "")
 
 
 def _bounds_text(result: Result) -> str:
@@ -149,5 +170,6 @@ def headline(verdict: Verdict) -> str:
         cause = next((line for line in rest if not line.startswith(" ")), "") if first.endswith(":") else ""
         return printable(f"{first} {cause}".strip())
     where = f" on {result.slice}" if result.slice else ""
+    where += f" ({extremes_text(result)})" if result.extremes else ""
     note = f": {result.note}" if result.note and (result.room or 0) >= 0 else ""
     return printable(f"{result.title} {value_text(result)}{where}, {limit_text(result)}{note}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_invariance._support.wording import listed, plural
@@ -105,6 +105,11 @@ def unjudged(verdict: Verdict) -> Iterator[str]:
         results = [result for result in verdict.results if result.status == status and not result.breaks_check]
         if names := dict.fromkeys(result.slice for result in results if result.slice):
             yield f"{plural(len(names), 'slice')} {words}: {listed(names, most=4)}"
+    left_out = (
+        group.name for each in verdict.results if not each.slice for group in each.groups if group.value is None
+    )
+    if names := dict.fromkeys(left_out):
+        yield f"{plural(len(names), 'group')} with no value, left out of the gap: {listed(names, most=4)}"
     if found := verdict.counterexample:
         yield f"Search found a violation, which no limit forbids: row {found.row}, {found.transform}"
 
@@ -131,6 +136,13 @@ def by_metric(verdict: Verdict) -> dict[str, list[Result]]:
     for results in groups.values():
         results.sort(key=lambda r: (r.slice is not None, r.status != "fail", r.room is None, r.room or 0))
     return groups
+
+
+def bands_in_order(results: Sequence[Result], verdict: Verdict) -> list[Result]:
+    """The same results, with those of bands in their natural order, in the places that they took."""
+    chosen = {id(result) for result in results if result.is_band}
+    bands = (result for result in verdict.results if id(result) in chosen)
+    return [next(bands) if result.is_band else result for result in results]
 
 
 def tested(report: Report) -> dict[str, dict[str, list[str]]]:

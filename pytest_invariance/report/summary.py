@@ -10,6 +10,7 @@ from pytest_invariance.report.changes import change_lines
 from pytest_invariance.report.failure import remarks
 from pytest_invariance.report.figures import (
     baseline_text,
+    extremes_text,
     headline,
     limit_text,
     printable,
@@ -58,6 +59,7 @@ def _rows(verdict: Verdict, width: int) -> Iterator[tuple[list[str], Style]]:
         remarks_ = [
             room_text(result),
             result.slice and f"on {result.slice}",
+            extremes_text(result),
             not result.complete and f"stopped after {plural(result.rows, 'row')}",
             (result.room or 0) >= 0 and result.note,
             verdict.status == "known_failure" and verdict.known_failure,

@@ -52,6 +52,8 @@ class ShownRow(StoredModel):
     """One row, before and after an edit. Under redaction it holds no inputs or outputs."""
 
     row: int
+    id: str | None = None
+    """Its value in the column `data.id`."""
     parameters: dict[str, Any] = {}
     """The values that were drawn, or found, for this row."""
     inputs: list[InputChange] = []

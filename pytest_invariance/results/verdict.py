@@ -41,6 +41,17 @@ class Difference(StoredModel):
     upper: float | None = None
 
 
+class GroupValue(StoredModel):
+    """One of the groups that a gap compares. One with no value is left out of the gap."""
+
+    name: str
+    rows: int = 0
+    value: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    percent: bool = False
+
+
 class Result(StoredModel):
     """One metric on one slice, against every limit that the check sets for it."""
 
@@ -48,7 +59,11 @@ class Result(StoredModel):
     judged_class: str | None = None
     """For a metric of one class, such as a recall."""
     slice: str | None = None
+    is_band: bool = False
+    """Whether its slice has a natural order among its neighbours, which is that of the results."""
     rows: int
+    counts_groups: bool = False
+    """Whether `rows` is a number of groups, each counted by its worst row."""
     value: float | None
     lower: float | None = None
     upper: float | None = None
@@ -72,7 +87,14 @@ class Result(StoredModel):
     count: float | None = None
     """For a rate, the sum of the rows' scores."""
     extras: dict[str, float] = {}
+    groups: list[GroupValue] = []
     note: str | None = None
+
+    @property
+    def extremes(self) -> list[GroupValue]:
+        """The lowest group and the highest."""
+        ranked = sorted((group for group in self.groups if group.value is not None), key=lambda group: group.value or 0)
+        return [ranked[0], ranked[-1]] if len(ranked) > 1 else []
 
     @property
     def title(self) -> str:

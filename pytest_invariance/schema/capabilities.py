@@ -11,6 +11,7 @@ OF_THE_CHECK = {
     "direction": "`expect: rises` or `expect: falls`",
     "labels": "the right answers. Name their column in data.label",
     "costs": "the check's `costs: {true class: {decided class: cost}}`",
+    "k": "the check's `k`",
     "baseline": "another model to compare with. Add a `baseline` to the contract",
     "live baseline": "another model's outputs. Add a `baseline` that is not `recorded`",
     "search": "`search: {examples: 200}` on the check",

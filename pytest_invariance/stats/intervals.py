@@ -85,10 +85,10 @@ def t_score(freedom: float, alpha: float) -> float:
     return float(-special.stdtrit(freedom, alpha))
 
 
-def jackknife(statistic: Callable[[Array], float], units: Array, alpha: float) -> float | None:
-    """The half-width of a delete-a-group jackknife interval. `statistic` gets a mask of the entries to keep.
+def jackknife(statistic: Callable[[Array], float], units: Array) -> Array | None:
+    """The statistic without each of up to 20 folds of units. It gets a mask of the entries to keep.
 
-    Units are dealt into up to 20 folds by a hash, as a pattern in the file would put a whole class into one fold.
+    Units are dealt into folds by a hash, as a pattern in the file would put a whole class into one fold.
     """
     _, codes = np.unique(units, return_inverse=True)
     count = int(codes.max()) + 1
@@ -96,9 +96,21 @@ def jackknife(statistic: Callable[[Array], float], units: Array, alpha: float) -
         return None
     fold_of = (np.argsort(splitmix64(0, np.arange(count))) % folds)[codes]
     partial = np.array([statistic(fold_of != fold) for fold in range(folds)])
-    if not np.isfinite(partial).all():
+    return partial if np.isfinite(partial).all() else None
+
+
+def jackknife_half_width(partial: Array | None, alpha: float) -> float | None:
+    if partial is None:
         return None
-    return t_score(folds - 1, alpha) * float(partial.std()) * math.sqrt(folds - 1)
+    return t_score(len(partial) - 1, alpha) * float(partial.std()) * math.sqrt(len(partial) - 1)
+
+
+def skewed_jackknife_bounds(value: float, partial: Array | None, alpha: float) -> Bounds:
+    """The bounds of the mean of the jackknife's pseudo-values, which a heavy tail skews as it does the statistic."""
+    if partial is None:
+        return Bounds()
+    pseudo_values = value + (len(partial) - 1) * (partial.mean() - partial)
+    return mean_bounds(pseudo_values, np.ones(len(partial)), (-math.inf, math.inf), alpha)
 
 
 def paired_shares(difference: float, half_width: float | None, support: float, alpha: float) -> Bounds:

@@ -10,6 +10,8 @@ from functools import cached_property
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.stats.intervals import Bounds, effective_size, mean_bounds
 
+_FEWEST_GROUPS = 10
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -20,6 +22,8 @@ class Partition:
     """For every row of the data, the index of its slice, or -1."""
     stopped_early: frozenset[int] = frozenset()
     """The slices of which `codes` holds only the rows that were read before the check stopped."""
+    ordered: bool = False
+    """Whether its slices are bands, which reports keep in order."""
 
     def counts(self, rows: Array | slice = slice(None)) -> Array:
         """How many of `rows` each slice holds."""
@@ -43,6 +47,8 @@ class Population:
     groups: Array | None = None
     """Rows of one group, such as one patient's, are not independent."""
     weights: Array | None = None
+    across: Partition | None = None
+    """The groups that a gap or a ratio compares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +143,15 @@ class Sample:
         largest = np.abs(self.unit_totals(differences)[counted] / self.unit_sizes[counted]).max()
         gain = max(float(largest), one_row * len(self.unit_sizes) / len(self.rows))
         return self.mean_bounds(differences, (-gain, max(most, gain)), alpha)
+
+    @property
+    def has_few_groups(self) -> bool:
+        """Too few to show how groups vary."""
+        return self.population.groups is not None and self.effective_size < _FEWEST_GROUPS
+
+    def for_an_excuse(self) -> Sample:
+        """A few groups have bounds so wide that they would excuse anything, so the claim is then about their rows."""
+        return self.ungrouped() if self.has_few_groups else self
 
     def ungrouped(self) -> Sample:
         """The same scores, with each row a unit of its own."""

@@ -1,6 +1,6 @@
 """How often each one-sided 95% bound is wrong, by simulation. Prints the table of docs/verdicts.md.
 
-python tests/benchmarks/bounds.py [RUNS]
+python tests/benchmarks/bounds.py [RUNS [METRIC ...]]
 """
 
 import sys
@@ -12,11 +12,13 @@ import numpy as np
 from scipy import special
 
 from pytest_invariance.metrics.base import MetricOptions, Observations
+from pytest_invariance.metrics.called import MetricSpec, called_metric
 from pytest_invariance.outputs.base import OutputOptions
 from pytest_invariance.registry import built_in_registry
 from pytest_invariance.stats.sample import Partition, Population, Sample
 
-REGISTRY = built_in_registry()
+DEVIANCE = MetricSpec(call="sklearn.metrics:mean_poisson_deviance", better="lower")
+REGISTRY = built_in_registry().with_metrics([called_metric("deviance", DEVIANCE)])
 SIZES = (50, 200, 2000)
 
 
@@ -102,6 +104,20 @@ def student(rng, rows):
     return rng.standard_t(3, rows)
 
 
+def uninformed(rng, rows):
+    return scored(rng, rows)._replace(labels=rng.integers(2, size=rows))
+
+
+def regression(rng, rows):
+    outputs = rng.normal(0, 2, rows)
+    return Draw(outputs, outputs + student(rng, rows))
+
+
+def claims(rng, rows):
+    rate, exposure = rng.uniform(0.1, 0.6, rows), rng.uniform(0.1, 1, rows)
+    return Draw(rate, rng.poisson(rate * exposure) / exposure, weights=exposure)
+
+
 def transcripts(rng, rows, paired=False):
     """Most clips are nearly right, and a few are all wrong."""
     words, rates = rng.integers(1, 30, rows), rng.beta(0.3, 2.7, rows)
@@ -124,6 +140,9 @@ SCENARIOS = [
     Scenario("f1", "five classes", five_classes),
     Scenario("auc", "10% positives", partial(scored, offset=RARE)),
     Scenario("auc", "log-normal weights", partial(scored, weighted=True)),
+    Scenario("average_precision", "10% positives", partial(scored, offset=RARE)),
+    Scenario("ks", "10% positives", partial(scored, offset=RARE)),
+    Scenario("ks", "no signal", uninformed, 0),
     Scenario("nll", "overconfident", partial(scored, sharpness=3)),
     Scenario("brier", "10% positives", partial(scored, offset=RARE)),
     Scenario("overconfidence", "calibrated", confident, 0),
@@ -138,6 +157,9 @@ SCENARIOS = [
     Scenario("bias", "log-normal errors", partial(errors, lognormal), np.exp(0.5)),
     Scenario("rmse", "normal errors", partial(errors, normal), 1),
     Scenario("rmse", "t(3) errors", partial(errors, student), 3**0.5),
+    Scenario("r2", "t(3) errors", regression, 4 / 7),
+    Scenario("relative_bias", "claims, weighted by exposure", claims, 0),
+    Scenario("deviance", "called; claims, weighted by exposure", claims),
     Scenario("wer", "a few clips all wrong", transcripts, 0.1),
     Scenario("accuracy", "paired, equal", retrained, 0),
     Scenario("accuracy", "paired, worse", partial(retrained, noise=1.5)),
@@ -151,6 +173,7 @@ SCENARIOS = [
     Scenario("rmse", "paired, t(3) errors", partial(paired_errors, student), 0),
     Scenario("rmse", "paired, worse", partial(paired_errors, normal, factor=1.2), 0.2 * 1.25**0.5),
     Scenario("bias", "paired, equal", partial(paired_errors, normal), 0),
+    Scenario("selection_rate", "paired, equal", retrained, 0),
     Scenario("wer", "paired, equal", partial(transcripts, paired=True), 0),
 ]
 
@@ -186,6 +209,6 @@ if __name__ == "__main__":
     runs = int(sys.argv[1]) if sys.argv[1:] else 2000
     print("| Metric | Data |", " | ".join(f"{rows:,} rows" for rows in SIZES), "|")
     print("| --- | --- |" + " --: |" * len(SIZES))
-    for scenario in SCENARIOS:
+    for scenario in (each for each in SCENARIOS if each.metric in (sys.argv[2:] or REGISTRY.metrics)):
         cells = (" / ".join(f"{100 * rate:.1f}" for rate in error_rates(scenario, rows, runs)) for rows in SIZES)
         print(f"| `{scenario.metric}` | {scenario.about} |", " | ".join(cells), "|", flush=True)

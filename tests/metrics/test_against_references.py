@@ -8,7 +8,13 @@ from statsmodels.stats.proportion import proportion_confint
 from torchmetrics.functional.classification import multiclass_calibration_error
 from workspace import result, value
 
-from pytest_invariance.stats.intervals import clopper_pearson, folded_normal_lower, jackknife, mean_bounds
+from pytest_invariance.stats.intervals import (
+    clopper_pearson,
+    folded_normal_lower,
+    jackknife,
+    jackknife_half_width,
+    mean_bounds,
+)
 
 LABELLED = "path: data.csv, label: y"
 
@@ -122,7 +128,7 @@ def test_the_bounds_of_a_mean_are_those_that_resampling_gives():
 def test_the_jackknife_of_a_mean_is_students_interval():
     values = np.random.default_rng(0).normal(size=20)
     half = stats.ttest_1samp(values, 0).confidence_interval(0.9).high - values.mean()
-    assert jackknife(lambda keep: values[keep].mean(), np.arange(20), 0.05) == approx(half)
+    assert jackknife_half_width(jackknife(lambda keep: values[keep].mean(), np.arange(20)), 0.05) == approx(half)
 
 
 @pytest.mark.parametrize("distance", [2.0, 2.5, 6.0])

@@ -210,3 +210,37 @@ def test_own_augmentation_transform_and_metric(kitchen):
     assert (augmented.status, posterised.status) == ("fail", "fail")
     assert value(augmented, "flip_rate") == approx(np.mean([(lead(new) < 0) != (lead(images) < 0) for new in jittered]))
     assert value(posterised, "unsure_rate") == approx(np.mean(np.abs(lead((images * 7).round() / 7)) < np.log(7 / 3)))
+
+
+def test_model_risk_review(kitchen):
+    from fairlearn.metrics import demographic_parity_ratio
+    from sklearn.linear_model import LogisticRegression
+
+    kitchen.follow("review")
+    rng, count = np.random.default_rng(0), 3000
+    rows = pd.DataFrame(
+        {
+            "application": [f"A{index}" for index in range(count)],
+            "opened": pd.date_range("2024-01-01", periods=count, freq="3h").strftime("%Y-%m-%d"),
+            "race": rng.choice(["a", "b"], count),
+            "age": rng.integers(18, 80, count),
+            "income": rng.uniform(1, 3, count),
+            "debt": rng.uniform(0, 2, count),
+            "sampling_weight": rng.choice([1, 3], count),
+        }
+    )
+    rows["defaulted"] = 1 * (rng.random(count) < 1 / (1 + np.exp(3 - 3 * rows.debt / rows.income)))
+    ratio = (rows.debt / rows.income).to_frame("debt_to_income")
+    model = LogisticRegression(C=1e3).fit(ratio, rows.defaulted)
+    skops.io.dump(model, "scorecard.skops")
+    rows.to_csv("applications.csv", index=False)
+    assert kitchen.failed() == set()
+
+    rows.loc[rows.race == "b", "debt"] *= 2
+    rows.to_csv("applications.csv", index=False)
+    approved = model.predict_proba((rows.debt / rows.income).to_frame("debt_to_income"))[:, 1] < 0.3
+    expected = demographic_parity_ratio(
+        approved, approved, sensitive_features=rows.race, sample_weight=rows.sampling_weight
+    )
+    found = result(kitchen.verdicts()["approves-alike"], "selection_rate.ratio")
+    assert (found.status, found.value) == ("fail", approx(expected))

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance.engine.explain.weak_slices import weak_slices
-from pytest_invariance.engine.judge.limits import REFERENCE_ROLES
+from pytest_invariance.engine.judge.slice_judge import REFERENCE_ROLES
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.table import ScoreTable, counted, is_counted, reduce_draws
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.metrics.base import Mean, Metric, Rate
 from pytest_invariance.metrics.decisions import decisions_behind
+from pytest_invariance.metrics.gaps import BetweenGroups
 from pytest_invariance.results.verdict import Move, ReliabilityBin, Result, RowShift, Verdict, WeakSlice
 from pytest_invariance.stats.sample import distinct_count
 
@@ -46,10 +47,14 @@ class Explanation:
 
 def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanation:
     metric, entries = table.metrics[failed.metric], _within(table, failed.slice)
+    if isinstance(metric, BetweenGroups) and failed.extremes:
+        entries = _of_the_worst_group(entries, metric, failed)
     blame, shift = _blame_of(entries, failed), _net_shift(entries, metric)
     if failed.rule == "max_regression":
         blame, shift = _against_baseline(entries, metric, blame)
-    worst = _worst_entries(entries, blame, metric.over_draws)
+    if (weights := plan.population.weights) is not None:
+        blame = blame * (weights[entries.row] if metric.over_draws != "max" else weights[entries.row] > 0)
+    worst = _worst_entries(entries, blame, "max" if plan.check.spec.worst_of else metric.over_draws)
     rows, row_blame = reduce_draws(entries.row, blame, "max")
     judged, same = ~np.isnan(row_blame), isinstance(plan.check.expectation, Same)
     diagram = metric.reliability(counted(entries.by_row(metric)))
@@ -58,13 +63,22 @@ def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanatio
     return Explanation(
         worst=entries.take(worst[:_MOST_EXAMPLES]),
         rows_at_fault=len(worst),
-        moves=[] if diagram else _moves_of(entries, metric),
+        moves=[] if diagram or (failed.groups and "labels" not in metric.needs) else _moves_of(entries, metric),
         moves_from="label" if "labels" in metric.needs else None if same else "expected",
-        weak_slices=[] if diagram else weak_slices(plan, rows[judged], row_blame[judged] > 1e-12),
+        weak_slices=[] if diagram or failed.groups else weak_slices(plan, rows[judged], row_blame[judged] > 1e-12),
         worst_bins=worst_bins[:_WORST_BINS],
         newly_wrong=None if newly_wrong is None else distinct_count(entries.row[newly_wrong]),
         shift=shift,
     )
+
+
+def _of_the_worst_group(table: ScoreTable, metric: BetweenGroups, failed: Result) -> ScoreTable:
+    across, (lowest, highest) = table.population.across, failed.extremes
+    assert across
+    further_from_zero = metric.metric.better == "zero" and abs(highest.value or 0) > abs(lowest.value or 0)
+    worst = highest if metric.metric.better == "lower" or further_from_zero else lowest
+    chosen = np.flatnonzero(across.codes[table.row] == across.names.index(worst.name))
+    return table.take(chosen) if len(chosen) else table
 
 
 def _against_baseline(table: ScoreTable, metric: Metric, blame: Array) -> tuple[Array, RowShift]:
@@ -108,6 +122,8 @@ def _blame_of(table: ScoreTable, result: Result) -> Array:
             blame[judged] = metric.excess(scores[judged], limit, 1 if result.rule == "max" else -1)
             return blame
         blame[judged] = metric.blame(scores[judged].astype(theirs.dtype)) - metric.blame(theirs[judged])
+    if metric.better == "steady" and np.nansum(blame) < 0:
+        blame = -blame
     if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would count as broken or fixed
         blame[is_counted(scores) & ~(np.abs(blame) > limit)] = 0
     return blame

@@ -7,12 +7,14 @@ from typing import Any
 from pytest_invariance._support.lazy import np, pd
 from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.wording import shortened
-from pytest_invariance.data.columns import differing, python_value
+from pytest_invariance.data.columns import differing, is_gap, python_value
+from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
 from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.results.shown import InputChange, ShownOutput, ShownRow
 from pytest_invariance.results.verdict import Example
+from pytest_invariance.schema.fields import name_of
 from pytest_invariance.transforms.chain import Edit
 
 MOST_PICTURED = 6
@@ -71,6 +73,11 @@ def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
     }
 
 
+def _id_of(data: Dataset, row: int) -> str | None:
+    value = python_value(data.cells(data.id)[row]) if data.id else None
+    return None if is_gap(value) else shortened(name_of(value), 200)
+
+
 def _label(scorer: Scorer, pair: OutputPair, index: int) -> str | None:
     if pair.after.given_labels is not None:
         return shortened(scorer.kind.show_label(pair.after.labels[index]), 400)
@@ -90,6 +97,7 @@ def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool =
 
     row = ShownRow(
         row=int(pair.edit.before.rows[index]),
+        id=_id_of(scorer.plan.data, pair.edit.before.rows[index]),
         parameters=drawn_values(pair.edit, index),
         inputs=input_changes(pair.edit, index, pictures=pictures),
     )

@@ -79,7 +79,7 @@ def _candidates(plan: Plan, rows: Array, at_fault: Array, choosing: Array) -> It
 def _columns_to_try(plan: Plan) -> Iterator[str]:
     """Not a label, an id or a text: none of them says which rows to look at before the model has answered."""
     data = plan.data
-    unfit = {data.label, plan.labels and plan.labels.name}
+    unfit = {data.label, data.id, plan.labels and plan.labels.name}
     unfit |= {name for name, input_ in data.inputs.items() if input_.name not in CELL_TYPES}
     for name in [name for name in data.columns if name not in unfit and not _ID.search(name)][:_MOST_COLUMNS]:
         try:

@@ -15,7 +15,7 @@ from pytest_invariance.contract.contract import Limit
 from pytest_invariance.data.columns import positions_in
 from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.metrics.base import Mean, Metric
-from pytest_invariance.stats.sample import Partition, Population
+from pytest_invariance.stats.sample import Population
 from pytest_invariance.stats.sequential import SequentialTest
 
 FEWEST_ROWS = 2_000
@@ -95,7 +95,7 @@ class EarlyStopper:
             cutoffs = np.array([own.get(code, len(self.order)) for code in range(len(partition.names))] + [0])
             codes = partition.codes.copy()
             codes[self.order[np.arange(len(self.order)) >= cutoffs[codes[self.order]]]] = -1
-            partitions.append(Partition(partition.names, codes, frozenset(own)))
+            partitions.append(replace(partition, codes=codes, stopped_early=frozenset(own)))
         return replace(self.population, partitions=partitions)
 
     @staticmethod

@@ -68,7 +68,7 @@ class Scorer:
         require_output(self.check, type(self.kind))
         spec = self.check.spec
         self.focus = None if spec.focus is None else class_index(self.kind.classes, spec.focus)
-        options = MetricOptions(self.focus, spec.bins, spec.costs)
+        options = MetricOptions(self.focus, spec.bins, spec.costs, spec.k)
         self.metrics = {
             name: metric(self.kind, options)
             for name, metric in self.check.metrics.items()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
@@ -15,13 +16,14 @@ from pytest_invariance.data.inputs.cells import (
     as_cell,
     contents,
     matching,
-    numbers_in,
     refuse_absent,
     refuse_other_spellings,
 )
+from pytest_invariance.engine.measure.bands import bands_of, ordered
 from pytest_invariance.errors import InvarianceError, about, located
-from pytest_invariance.schema.fields import name_of
+from pytest_invariance.schema.fields import folded, name_of
 from pytest_invariance.stats.sample import Partition
+from pytest_invariance.transforms.text.matching import any_of
 
 MOST_SLICES = 5_000
 Aliases = Mapping[str, Mapping[str, Sequence[Any]]]
@@ -54,21 +56,19 @@ def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[An
             met &= matching(column, cells) == wanted
     for end, compare in [(condition.min, "ge"), (condition.max, "le")]:
         if end is not None:
-            ordered = pd.Series(_ordered(column, end))
-            met &= getattr(ordered, compare)(as_cell(end, ordered.array)).to_numpy(bool, na_value=False)
+            series = pd.Series(ordered(column, dates=isinstance(end, str)))
+            met &= getattr(series, compare)(as_cell(end, series.array)).to_numpy(bool, na_value=False)
+    if condition.contains:
+        met &= _containing(column, condition.contains)
     return met if condition.missing is None else met & (is_missing(column) == condition.missing)
 
 
-def _ordered(column: Column, end: Any) -> Column:
-    """Text is ordered only where it is ISO dates, as "9" would be above "10"."""
-    if column.dtype.kind == "M":
-        return column
-    if not isinstance(end, str) or column.dtype.kind in "iufb":
-        return numbers_in(column)
-    moments = pd.to_datetime(pd.Series(column).astype(object), format="ISO8601", errors="coerce", utc=True)
-    if (moments.isna() & ~is_missing(column)).any():
-        raise InvarianceError("min and max need numbers, or dates as YYYY-MM-DD. For text, list the values.")
-    return moments.array
+def _containing(column: Column, phrases: Sequence[str]) -> Array:
+    def plain(text: str) -> str:
+        return " ".join(folded(text).split())
+
+    pattern, (codes, texts) = any_of(map(plain, phrases)), pd.factorize(column)
+    return np.asarray(np.array([*(bool(pattern.search(plain(name_of(text)))) for text in texts), False])[codes])
 
 
 def partitions(slicings: Sequence[Slicing], rows: Array, data: Dataset, aliases: Aliases) -> list[Partition]:
@@ -79,29 +79,37 @@ def partitions(slicings: Sequence[Slicing], rows: Array, data: Dataset, aliases:
     for slicing in slicings:
         with located(slicing.place):
             if isinstance(slicing, ByValue):
-                partition = _by_value(slicing, rows, data, MOST_SLICES - len(names))
+                partition = by_value(slicing, rows, data, MOST_SLICES - len(names))
             else:
                 partition = Partition(
                     [str(slicing)], (kept_by(slicing, data, "slices", aliases) & covered) - np.int32(1)
                 )
         repeated = np.array([name in names for name in partition.names])
-        found.append(Partition(partition.names, np.where(repeated[partition.codes], -1, partition.codes)))
+        found.append(replace(partition, codes=np.where(repeated[partition.codes], -1, partition.codes)))
         names.update(partition.names)
     return found
 
 
-def _by_value(slicing: ByValue, rows: Array, data: Dataset, room: int) -> Partition:
-    groups = data.groups(slicing.columns)
-    _, first, own = np.unique(groups[rows], return_index=True, return_inverse=True)
+def by_value(slicing: ByValue, rows: Array, data: Dataset, room: int = MOST_SLICES) -> Partition:
+    banded = {name: bands_of(name, bands, data, rows) for name, bands in slicing.bands.items()}
+    own = np.zeros(len(rows), np.int64)
+    for name in slicing.columns:
+        codes = banded[name][0] if name in banded else data.groups([name])[rows]
+        _, first, own = np.unique(own * (codes.max() + 1) + codes, return_index=True, return_inverse=True)
     if len(first) > room:
         raise InvarianceError(
-            f"slices: {slicing} has {len(first):,} values in {data.name}, and a check takes {MOST_SLICES:,} slices at "
-            "most. Slice a coarser column, or use filters such as {age: {min: 25, max: 64}}."
+            f"{slicing} has {len(first):,} values in {data.name}, and a check takes {MOST_SLICES:,} slices at most. "
+            "Slice a coarser column, or use bands such as {age: {bins: [25, 65]}}."
         )
     codes = np.full(len(data), -1, np.int32)
     codes[rows] = own
-    labels = [[f"{name}={text}" for text in value_names(data, name, rows[first])] for name in slicing.columns]
-    return Partition([", ".join(parts) for parts in zip(*labels, strict=True)], codes)
+    labels = [
+        [banded[name][1][code] for code in banded[name][0][first]]
+        if name in banded
+        else [f"{name}={text}" for text in value_names(data, name, rows[first])]
+        for name in slicing.columns
+    ]
+    return Partition([", ".join(parts) for parts in zip(*labels, strict=True)], codes, ordered=bool(banded))
 
 
 def value_names(data: Dataset, column: str, rows: Array) -> list[str]:

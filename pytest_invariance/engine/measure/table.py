@@ -133,10 +133,10 @@ class ScoreTable:
         baseline = self.scores["baseline", metric.name]
         return np.where(np.isnan(baseline), np.nan, metric.against_baseline(own, baseline))
 
-    def by_row(self, metric: Metric, role: Role = "model") -> Sample:
-        """The scores with each row's draws reduced as the metric says. Uncounted rows are still in it."""
+    def by_row(self, metric: Metric, role: Role = "model", *, pooled: bool = False) -> Sample:
+        """The scores with each row's draws `pooled`, or reduced as the metric says. Uncounted rows are still in it."""
         table = self.covered_by(metric)
-        rows, scores = reduce_draws(table.row, table.by_entry(metric, role), metric.over_draws)
+        rows, scores = reduce_draws(table.row, table.by_entry(metric, role), "pool" if pooled else metric.over_draws)
         return Sample(scores, rows, self.population)
 
 
@@ -146,9 +146,30 @@ def is_counted(scores: Array) -> Array:
     return np.asarray(~np.isnan(scores if scores.ndim == 1 else scores[:, 0]))
 
 
+def counts_in(sample: Sample) -> Array:
+    """Which scores are counted, and weigh anything."""
+    return is_counted(sample.scores) if sample.weights is None else is_counted(sample.scores) & (sample.weights > 0)
+
+
 def counted(sample: Sample) -> Sample:
-    mask = is_counted(sample.scores)
+    mask = counts_in(sample)
     return sample if mask.all() else sample.take(mask)
+
+
+def worst_cases(sample: Sample, metric: Metric, of: Literal["draws", "group"]) -> Sample:
+    """The score of each row's or group's worst entry. A group stands at its first row, with its mean weight."""
+    if not len(sample.rows):
+        return sample
+    _, first, codes = np.unique(sample.rows if of == "draws" else sample.units, return_index=True, return_inverse=True)
+    mask, blame = counts_in(sample), np.full(len(codes), -np.inf)
+    blame[mask] = metric.blame(sample.scores[mask]) if mask.any() else 0
+    order, in_order = np.lexsort((-blame, codes)), np.argsort(first)
+    worst, population = order[np.flatnonzero(np.diff(codes[order], prepend=-1))], sample.population
+    if population.weights is not None and of == "group":
+        weights = np.zeros(len(population.weights))
+        weights[sample.rows[first]] = np.bincount(codes, sample.weights) / np.bincount(codes)
+        population = replace(population, weights=weights)
+    return Sample(sample.scores[worst[in_order]], sample.rows[first[in_order]], population)
 
 
 def reduce_draws(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:

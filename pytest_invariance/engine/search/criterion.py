@@ -75,7 +75,7 @@ def criterion_for_search(scorer: Scorer) -> FailureCriterion:
 def criterion_for_limit(scorer: Scorer, broken: Result) -> FailureCriterion | None:
     """What put a row at fault for a broken limit. None where ever smaller changes would do so too."""
     metric = scorer.metrics[broken.metric]
-    if "live baseline" in metric.needs:
+    if "live baseline" in metric.needs or metric.compares_groups:
         return None
     if scorer.check.expectation.gives == "direction":
         return FailureCriterion("wrong_way")

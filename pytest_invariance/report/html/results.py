@@ -10,7 +10,7 @@ from pytest_invariance.report.figures import difference_of, limit_of, limit_text
 from pytest_invariance.report.html.charts import Chart, Dot, Gauge, Scale
 from pytest_invariance.report.overview import Mark, by_metric
 from pytest_invariance.results.report import contract_of
-from pytest_invariance.results.verdict import Result, Rule, Verdict
+from pytest_invariance.results.verdict import GroupValue, Result, Rule, Verdict
 
 _MOST_LABELS = 8
 
@@ -43,6 +43,12 @@ def gauges_of(results: Sequence[Result]) -> list[Gauge | None]:
         for is_loss in (False, True)
     }
     return [gauge and _placed(gauge, scales[is_loss]) for is_loss, gauge in drawn]
+
+
+def group_gauges(groups: Sequence[GroupValue]) -> list[Gauge | None]:
+    drawn = [None if each.value is None else Gauge(each.value, _pair(each.lower, each.upper)) for each in groups]
+    scale = Scale.around(value for gauge in drawn if gauge for value in _spanned(gauge))
+    return [gauge and _placed(gauge, scale) for gauge in drawn]
 
 
 def _gauge_values(result: Result) -> Gauge | None:

@@ -69,7 +69,7 @@ class _Aim:
         if metric.better == "zero":
             return cls("lower", None, 0)
         if most is None and least is None:
-            return cls(metric.better, None)
+            return cls("higher" if metric.better == "higher" else "lower", None)
         return cls("lower", most) if least is None else cls("higher", least)
 
     def figure(self, result: Result) -> float:
@@ -81,7 +81,7 @@ class _Aim:
 
 
 def _question(check: Check, metric: type[MetricInfo]) -> Question | None:
-    if metric.name == "rows" or "baseline" in metric.needs:
+    if metric.name == "rows" or metric.better == "steady" or metric.needs & {"baseline", "live baseline"}:
         return None
     if check.role == "signal":
         return "signal"
