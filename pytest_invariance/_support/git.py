@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from pytest_invariance._support.wording import quoted, shortened
-from pytest_invariance.errors import InvarianceError, shown_path
+from pytest_invariance.errors import InvarianceError, about, shown_path
 
-_SUBMODULE = "160000"
+_SUBMODULE, _LINK = "160000", "120000"
+_MOST_SIBLINGS = 1000
 
 
 def _git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
@@ -63,6 +66,7 @@ class Repository:
             if not branch or (remote != "origin" and remote not in _git(self.root, "remote").split()):
                 remote, branch = "origin", revision
             fetch = "--deepen=50" if set("^~") & set(revision) else f"--depth=1 {remote} {branch}:{revision}"
+            fetch = fetch.removesuffix(f":{revision}") if re.fullmatch("[0-9a-f]{40,}", revision) else fetch
             fetch = fetch.replace(f":{remote}/", f":refs/remotes/{remote}/")
             shallow = _git(self.root, "rev-parse", "--is-shallow-repository").strip() == "true"
             raise InvarianceError(
@@ -111,14 +115,21 @@ class Repository:
     def write_files(self, commit: str, folder: Path, wanted: Callable[[str], bool]) -> None:
         """As a checkout would, so through Git LFS. Submodules that are checked out today are written too."""
         entries = [line.split("\t", 1) for line in _names(_git(self.root, "ls-tree", "-r", "-z", commit))]
-        files = [name for about, name in entries if not about.startswith(_SUBMODULE) and wanted(name)]
+        files = [name for mode, name in entries if mode.startswith(_LINK) or (wanted(name) and mode[:6] != _SUBMODULE)]
         with self._index_of(commit) as env:
             names = os.fsencode("".join(f"{name}\0" for name in files))
             _git(self.root, "checkout-index", "-z", "--stdin", f"--prefix={folder.as_posix()}/", stdin=names, env=env)
-        for about, name in entries:
-            if about.startswith(_SUBMODULE) and (self.root / name / ".git").exists():
+        for mode, name in entries:
+            if mode.startswith(_SUBMODULE) and (self.root / name / ".git").exists():
                 submodule = Repository(self.root / name)
-                submodule.write_files(submodule.commit_of(about.split()[2]), folder / name, wanted)
+                with about(f"in the submodule {name}"):
+                    submodule.write_files(submodule.commit_of(mode.split()[2]), folder / name, wanted)
+
+
+def _siblings(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(itertools.islice(folder.parent.iterdir(), _MOST_SIBLINGS))
+    return []
 
 
 @cache
@@ -127,6 +138,10 @@ def copy_of(repository: Repository, commit: str, endings: tuple[str, ...] = ("",
     parent = Path(tempfile.mkdtemp(prefix="invariance-")).resolve()
     atexit.register(shutil.rmtree, parent, ignore_errors=True)
     folder = parent / (repository.root.name or "root")
-    folder.mkdir()
+    (folder / ".git").mkdir(parents=True)  # code may look for it to find the project's root
+    (parent / ".gitignore").write_text("*")
+    for sibling in _siblings(repository.root):  # so that `../shared` means what it does today
+        with suppress(OSError):
+            (parent / sibling.name).symlink_to(sibling)
     repository.write_files(commit, folder, lambda name: name.lower().endswith(endings))
     return folder

@@ -11,13 +11,13 @@ from pytest_invariance.registry import Registry
 from pytest_invariance.schema.capabilities import OF_THE_CHECK, OF_THE_OUTPUT, unmet
 from pytest_invariance.schema.fields import Percent
 
+HEAD_KEYS = ("select", "output", "classes", "multilabel")
+
 
 def head_of(model: ModelSpec, check: Check) -> ModelSpec:
     """The model's keys under the check's own. What described one output does not carry over to another."""
     spec = check.spec
-    own = {
-        key: value for key in ("select", "output", "classes", "multilabel") if (value := getattr(spec, key)) is not None
-    }
+    own = {key: value for key in HEAD_KEYS if (value := getattr(spec, key)) is not None}
     another_head = spec.select is not None and model.select not in (None, spec.select)
     if another_head or spec.output not in (None, model.output):
         own = {"classes": None, "threshold": None, "multilabel": None, **own}

@@ -5,18 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from pytest_invariance._support.usercode import Function
+from pytest_invariance._support.usercode import Function, is_built_in, is_users_file
 from pytest_invariance._support.wording import listed, shortened
 from pytest_invariance.contract.contract import Check, Contract, Control, GitBaseline, Limit
+from pytest_invariance.metrics.base import MetricInfo
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.schema.fields import File, name_of
+from pytest_invariance.schema.step import Step
 from pytest_invariance.schema.yaml import written
 
 Kind = Literal["weakened", "tightened", "added"]
+Source = File | Function | Path
 _EVIDENCE = ["significant", "observed", "proven"]
 _PART_OF_THE_CLAIM = ("relative", "focus", "bins", "costs", "k", "select", "output", "classes", "multilabel", "label")
 
@@ -33,7 +37,7 @@ class History(Protocol):
     def name_of(self, file: File) -> str:
         """The same for one file, whichever of the two contracts wrote it and from where."""
 
-    def edited(self, source: File | Function) -> str | None:
+    def edited(self, source: Source) -> str | None:
         """The name of today's file, or of the function's, if it is not what it was."""
 
     def replaced_records(self, file: File) -> list[str]:
@@ -86,7 +90,11 @@ class ContractDiff:
             )
         elif before != after:
             yield Change("weakened", f"{what} changed from {_shown(old)} to {_shown(new)}")
-        elif files := dict.fromkeys(filter(None, map(self.history.edited, _sources_in(new)))):
+        else:
+            yield from self._edited(what, new)
+
+    def _edited(self, what: str, new: Any) -> Iterator[Change]:
+        if files := dict.fromkeys(filter(None, map(self.history.edited, _sources_in(new)))):
             yield Change("weakened", f"{what} changed: {listed(files)} is not what it was")
 
     def _baseline(self) -> Iterator[Change]:
@@ -140,6 +148,8 @@ class ContractDiff:
         if old.spec.worst_of != new.spec.worst_of:
             stricter = (old.spec.worst_of, new.spec.worst_of) == (None, "draws")
             yield Change("tightened" if stricter else "weakened", f"worst_of is now {new.spec.worst_of or 'not set'}")
+        for name in old.metrics.keys() & new.metrics.keys():
+            yield from self._edited(f"the metric {name}", new.metrics[name])
         yield from _limits(old.limits, new.limits)
         yield from _gained_and_lost("the slices by", map(str, old.slices), map(str, new.slices))
         yield from _ordered("evidence", old.evidence, new.evidence, stricter=1, rank=_EVIDENCE.index)
@@ -219,12 +229,16 @@ def _shown(value: Any) -> str:
     return shortened(written(value) if isinstance(value, dict | list) else str(value or "none"), 200)
 
 
-def _sources_in(value: Any) -> Iterator[File | Function]:
+def _sources_in(value: Any) -> Iterator[Source]:
+    kind = value if isinstance(value, type) else type(value)
+    if issubclass(kind, Step | MetricInfo) and not is_built_in(kind):  # a class that a conftest registers
+        own = (getattr(member, "__code__", None) for member in vars(kind).values())
+        yield from (Path(code.co_filename) for code in own if code and is_users_file(code.co_filename))
     if isinstance(value, File | Function):
         yield value
     elif isinstance(value, BaseModel | Mapping):
         yield from _sources_in(list(dict(value).values()))
-    elif dataclasses.is_dataclass(value):
+    elif dataclasses.is_dataclass(value) and kind is not value:
         yield from _sources_in([getattr(value, field.name) for field in dataclasses.fields(value)])
     elif isinstance(value, list | tuple):
         for item in value:

@@ -10,7 +10,8 @@ from pathlib import Path
 from pytest_invariance._support.discovery import is_contract
 from pytest_invariance._support.git import Repository, copy_of
 from pytest_invariance._support.usercode import Function
-from pytest_invariance.contract.diff import Change, ContractDiff
+from pytest_invariance.contract.contract import Contract
+from pytest_invariance.contract.diff import Change, ContractDiff, Source
 from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.registry import Registry
@@ -56,18 +57,24 @@ class _GitHistory:
     rootdir: Path
 
     def changes(self, registry: Registry, *, strict: bool) -> Iterator[Change]:
-        name = str(self.repository.name_of(self.contract))
         try:
-            old = read_contract(self.copy / name, registry)
-        except InvarianceError as error:
-            if self.repository.differs_from(self.commit, name):
-                yield Change("weakened", f"it cannot be compared, as the earlier one is refused today: {error.message}")
-            return
-        try:
-            yield from ContractDiff(old, read_contract(self.contract, registry), self)
+            new = read_contract(self.contract, registry)
         except InvarianceError:
-            if strict:
+            name = str(self.repository.name_of(self.contract))
+            if strict and (self._read_earlier(registry)[0] or self.repository.differs_from(self.commit, name)):
                 raise
+            return  # one that was always invalid, such as a fixture
+        old, fault = self._read_earlier(registry)
+        if old:
+            yield from ContractDiff(old, new, self)
+        else:
+            yield Change("weakened", f"it cannot be compared, as the earlier one is refused today: {fault}")
+
+    def _read_earlier(self, registry: Registry) -> tuple[Contract | None, str]:
+        try:
+            return read_contract(self.copy / str(self.repository.name_of(self.contract)), registry), ""
+        except InvarianceError as error:
+            return None, error.message
 
     def name_of(self, file: File) -> str:
         if file.place is None or "${" in file.text or Path(file.text).expanduser().is_absolute():
@@ -75,15 +82,24 @@ class _GitHistory:
         root = self.copy if file.place.file.is_relative_to(self.copy) else self.repository.root
         return Path(os.path.relpath(file.path, root)).as_posix()
 
-    def edited(self, source: File | Function) -> str | None:
+    def edited(self, source: Source) -> str | None:
         if isinstance(source, Function):
             folders = [self.contract.parent, *([source.place.file.parent] if source.place else []), self.rootdir]
             path = source.file_in([*folders, self.rootdir / "src", self.repository.root / "src"])
-        else:
+        elif isinstance(source, File):
             path = None if "${" in source.text else source.path
-        name = self.repository.name_of(path) if path else None
-        tracked = [name, f"{name}.dvc"] if name else []
-        return next((each for each in tracked if self.repository.differs_from(self.commit, each)), None)
+        else:
+            path = source
+        if path is None:
+            return None
+        on_the_way = (
+            each
+            for each in [path, *path.resolve().parents, *path.parents]
+            if each.is_symlink() or (each / ".git").exists()
+        )
+        names = map(self.repository.name_of, [path.resolve(), path.with_name(f"{path.name}.dvc"), *on_the_way])
+        tracked = (name for name in names if name and name != ".")
+        return next((name for name in tracked if self.repository.differs_from(self.commit, name)), None)
 
     def replaced_records(self, file: File) -> list[str]:
         if not (name := self.edited(file)):

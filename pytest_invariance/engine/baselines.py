@@ -31,9 +31,12 @@ def describe_baseline(session: ContractSession, scorer: Scorer) -> BaselineInfo:
     if spec is None:
         return BaselineInfo(name=f"the record {session.contract.baseline}")
     if session.revision:
-        same_file = spec.checkpoint and tested.checkpoint and spec.checkpoint.path == tested.checkpoint.path
+        same_file = (
+            spec.checkpoint and tested.checkpoint and spec.checkpoint.path.resolve() == tested.checkpoint.path.resolve()
+        )
+        keys = None if session.revision.contract.exists() else "keys, as the contract is new"
         return BaselineInfo(
-            name=str(session.revision), shares=f"file of weights ({tested.name})" if same_file else None
+            name=str(session.revision), shares=f"file of weights ({tested.name})" if same_file else keys
         )
     session.predictor(scorer.check, spec, like=scorer.kind)  # a model may import more once it is called
     ours, theirs = (session.model(each).footprint().files for each in (tested, spec))

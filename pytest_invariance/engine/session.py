@@ -120,7 +120,7 @@ class ContractSession:
         role: Literal["model", "baseline", "control"] = (
             "model" if spec == self.tested else "baseline" if spec == self._store.baseline_if_resolved else "control"
         )
-        request = PredictorRequest(spec, head_of(spec, check), self._labels(check), like, role)
+        request = PredictorRequest(spec, self._store.head(spec, check), self._labels(check), like, role)
         return self._store.predictor(request, self.tested, self._covered)
 
     def scorer(self, check: Check, spec: ModelSpec | None = None) -> Scorer:

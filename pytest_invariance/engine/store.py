@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -12,15 +13,17 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pytest_invariance._support.footprint import ModelImports
 from pytest_invariance._support.import_scope import folders_of_its_own
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.usercode import guarded, seeded
-from pytest_invariance.contract.compatibility import kind_named
-from pytest_invariance.contract.contract import Contract, GitBaseline
+from pytest_invariance._support.wording import listed
+from pytest_invariance.contract.compatibility import head_of, kind_named
+from pytest_invariance.contract.contract import Check, Contract, GitBaseline
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.load import load_data
 from pytest_invariance.data.spec import DataSpec
 from pytest_invariance.engine.measure.labels import LabelColumn
 from pytest_invariance.engine.options import Progress, RunOptions
-from pytest_invariance.engine.revision import Revision
+from pytest_invariance.engine.revision import KEEP_COLUMNS, Revision
 from pytest_invariance.errors import InvarianceError, about, located, shown_path
 from pytest_invariance.models.base import Model, load_model, positions
 from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
@@ -90,6 +93,22 @@ class _Checkout(NamedTuple):
     spec: ModelSpec
     data: Dataset
     """Today's rows, with that model's inputs."""
+    lost_columns: list[str]
+    heads: dict[str, dict[str, Any]]
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """For errors of a model that worked at its own revision."""
+        try:
+            yield
+        except InvarianceError as error:
+            if self.lost_columns:
+                error.message += f"\nIts own data had {listed(cells(self.lost_columns))} too. {KEEP_COLUMNS}"
+            elif any(word in error.message for word in ("NotFoundError", "there is no")):
+                error.message += (
+                    "\nIt runs from the files that git tracks at that revision. Commit the one that it lacks."
+                )
+            raise
 
 
 class _PredictorKey(NamedTuple):
@@ -160,10 +179,18 @@ class ModelStore:
     def _check_out(self, source: GitBaseline) -> _Checkout:
         revision = Revision.of(self._contract, source)
         spec = revision.model(self._contract, self._registry)
-        return _Checkout(revision, spec, revision.data(self._contract, self.data, self._load_data))
+        return _Checkout(
+            revision, spec, *revision.data(self._contract, self.data, self._load_data), revision.heads(self._contract)
+        )
 
     def _checkout_of(self, spec: ModelSpec) -> _Checkout | None:
         return next((checkout for checkout in self._revision.values.values() if checkout.spec is spec), None)
+
+    def head(self, spec: ModelSpec, check: Check) -> ModelSpec:
+        """The model's keys under the check's own, which for a git baseline are those that the check had there."""
+        if (checkout := self._checkout_of(spec)) and check.family in checkout.heads:
+            check = replace(check, spec=check.spec.model_copy(update=checkout.heads[check.family]))
+        return head_of(spec, check)
 
     def _key(self, spec: ModelSpec) -> str:
         """A revision's spec may equal today's, as when both name one model on the hub."""
@@ -186,9 +213,9 @@ class ModelStore:
         data, seed = self.data, self._contract.seed
         placed = spec.model_copy(update={"device": self._options.device}) if self._options.device else spec
         if checkout := self._checkout_of(spec):
-            with about(f"the baseline {checkout.revision}"):
+            with checkout.explained(), about(f"the baseline {checkout.revision}"):
                 format_ = first_to_accept(self._registry.model_formats, placed)
-                process = checkout.revision.start(self._folders, redact=self._options.redact)
+                process = checkout.revision.start(spec, self._folders, redact=self._options.redact)
                 return RemoteModel(process, format_, placed, checkout.data, seed)
         if spec.checkpoint and tested.checkpoint and spec != tested:
             refuse_shared_weights([tested.checkpoint.path, spec.checkpoint.path])
@@ -227,7 +254,8 @@ class ModelStore:
             kind = _kind_for(request.head, model, request.labels, self._registry)
         build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(data), name)
         unprobed = build(Profile(data.chunk_rows, model.device, model.spec.samples is not None))
-        profile = probe(unprobed, rows)
+        with checkout.explained() if checkout else nullcontext():
+            profile = probe(unprobed, rows)
         self._probed_rows = rows
         if request.like:
             with about(name):

@@ -133,7 +133,7 @@ class Ks(FromRanks):
     def bounds(self, sample: Sample, alpha: float) -> Bounds:
         """The best threshold is chosen on the same rows, so noise raises the value: by Smirnov's bound near 0."""
         value, (lower, upper) = self.reduce(sample), super().bounds(sample, alpha)
-        noise = (1 - value) * math.sqrt(-math.log(alpha) / self.support(sample))
+        noise = min(2 * (1 - value), 1) * math.sqrt(-math.log(alpha) / self.support(sample))
         return Bounds(max(min(lower or 0, value - noise), 0), upper)
 
 

@@ -112,3 +112,39 @@ def test_a_broken_contract_or_an_unknown_revision_exits_with_2(repo, diff):
     assert main(["diff", "trunk"]) == 2
     repo.write("m.contract.yaml", "model: [")
     assert diff()[0] == 2
+
+
+def test_links_and_an_extended_file_that_is_refused_today(repo, diff):
+    repo.write("kept/base.yaml", CONTRACT.replace("data.csv", "../current.csv"))
+    (repo.path / "shared").symlink_to("kept")
+    (repo.path / "current.csv").symlink_to("data.csv")
+    repo.write("m.contract.yaml", "extends: shared/base.yaml")
+    repo.commit()
+    assert diff()[0] == 0
+    repo.write("data.csv", "x,y\n")
+    assert "data changed: data.csv" in diff()[1]
+    repo.write("kept/base.yaml", CONTRACT.replace("call: edits:shift", "unknown"))
+    repo.commit()
+    repo.write("kept/base.yaml", CONTRACT)
+    code, out = diff()
+    assert code == 1 and "cannot be compared" in out
+
+
+def test_an_edit_of_a_registered_class(repo, diff):
+    source = """
+        from pytest_invariance import ColumnTransform
+
+        class Nudge(ColumnTransform):
+            name = "nudge"
+
+            def edit(self, values, draws, batch):
+                return values + 0.5
+
+        def pytest_invariance_register(registry):
+            registry.add(Nudge)
+        """
+    repo.write("conftest.py", source)
+    repo.write("m.contract.yaml", CONTRACT.replace("{call: edits:shift}", "nudge"))
+    repo.commit()
+    repo.write("conftest.py", source.replace("0.5", "0.0001"))
+    assert "the transform changed: conftest.py" in diff()[1]

@@ -1,6 +1,7 @@
 """The baseline is another revision's model, with its own code, in a process of its own."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -147,11 +148,58 @@ def test_a_dropped_feature_still_reaches_the_baseline(repo):
     assert_error(repo.run()["it"], "unknown column 'z'", "Keep those columns")
 
 
+def test_a_column_that_was_implied_and_is_gone_is_named(repo):
+    repo.commit()
+    repo.table(z=X, y=2 * X)
+    repo.model("2 * d.z")
+    assert_error(repo.run()["it"], "Its own data had x too", "Keep those columns")
+
+
+def test_a_path_through_a_variable_is_the_revisions_and_an_absolute_one_is_refused(repo, monkeypatch):
+    monkeypatch.setenv("PROJECT", str(repo.path))
+    for folder, figure in [("__import__('os').environ['PROJECT']", X.mean()), (repr(str(repo.path)), None)]:
+        repo.write("slope.txt", "2")
+        repo.model(f"d.x * float(__import__('pathlib').Path({folder}, 'slope.txt').read_text())")
+        repo.commit()
+        repo.write("slope.txt", "3")
+        if figure:
+            assert figures(repo) == (figure, 0)
+    assert_error(repo.run()["it"], "slope.txt, which is today's file")
+
+
+def test_a_moved_package_with_a_generated_version_and_a_renamed_contract(repo, monkeypatch):
+    repo.write("lib/shop/__init__.py", "from shop._version import number\ndef predict(d): return d.x / 100")
+    model, check = "predict: shop:predict, output: probabilities, threshold: ", "it: {max: {disagreement_rate: 1%}}"
+    repo.contract(check, model + "0.25", LABELLED, MAIN)
+    repo.commit()
+    repo.write("lib/shop/_version.py", "number = 1")
+    shutil.copytree(repo.path / "lib", repo.path / "code")
+    (repo.path / "lib/shop/__init__.py").unlink()
+    monkeypatch.syspath_prepend(repo.path / "code")
+    repo.contract(check, model + "0.6", LABELLED, MAIN).rename(repo.path / "new.contract.yaml")
+    try:
+        assert result(repo.run("new.contract.yaml")["it"], "disagreement_rate").value == approx(0.35)
+    finally:
+        for name in ("shop", "shop._version"):
+            sys.modules.pop(name, None)
+
+
+def test_the_baseline_keeps_its_own_head_and_reading(repo):
+    repo.write("data.csv", b"x,word,y\n" + b"1, a,2\n" * 20)
+    repo.model("{'old': 2.0 * (d.word == ' a')}")
+    repo.contract("it: {select: old, max_regression: {mae: 0.1}}", VALUES, LABELLED + ", csv: {cells: pandas}", MAIN)
+    repo.commit()
+    repo.model("{'new': 2.0 * (d.word == ' a')}")
+    repo.contract("it: {select: new, max_regression: {mae: 0.1}}", VALUES, LABELLED + ", csv: {cells: tidy}", MAIN)
+    assert figures(repo) == (2, 0)
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
         ("print('last words', flush=True); __import__('os')._exit(0)", ["crashed", "last words"]),
         ("__import__('time').sleep(600)", ["no answer in 5 seconds", "baseline.timeout"]),
+        ("__import__('os').fork(); __import__('time').sleep(600)", ["no answer in 5 seconds"]),
         ("return d.absent", ["AttributeError", "model.py:1"]),
     ],
 )

@@ -6,6 +6,7 @@ import copy
 import itertools
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -40,7 +41,8 @@ class ModelProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-B", "-c", _START],
             cwd=folder,
-            env={**os.environ, "PWD": str(folder)},
+            env={**setup.importer.environment(), "PWD": str(folder)},
+            start_new_session=True,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -66,7 +68,7 @@ class ModelProcess:
 
         def give_up() -> None:
             late.set()
-            process.kill()
+            _kill(process)
 
         timer = threading.Timer(self._timeout, give_up)
         timer.start()
@@ -85,7 +87,7 @@ class ModelProcess:
             raise InvarianceError(self._death) from None
         except BaseException:  # such as Ctrl-C, after which the next reply would be this call's
             self._death = "its process was interrupted."
-            process.kill()
+            _kill(process)
             raise
         finally:
             timer.cancel()
@@ -98,7 +100,13 @@ class ModelProcess:
 
 def _end(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
     with suppress(OSError), log, process:
-        process.kill()
+        _kill(process)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """With its workers, which would keep the pipe open."""
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
 
 
 class RemoteModel(Model):

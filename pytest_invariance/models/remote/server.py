@@ -34,6 +34,10 @@ class Setup(NamedTuple):
     path: list[str]
     folders: list[Path]
     """The revision's counterparts of the contract's folder and the rootdir."""
+    modules: list[str]
+    """Those that the model's keys name."""
+    todays_files: list[Path]
+    """Those that the baseline's own keys name."""
     redact: bool
 
 
@@ -49,7 +53,8 @@ class _Server:
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.models = setup, dict[int, Model]()
-        self._installed = setup.importer.install([*map(str, setup.folders), *setup.path])
+        self._installed = setup.importer.install([*map(str, setup.folders), *setup.path], setup.modules)
+        setup.importer.refuse_todays_files(setup.todays_files)
         self._checked: set[str] = set()
 
     def answer(self, handle: int, method: str, arguments: Sequence[Any]) -> Any:
