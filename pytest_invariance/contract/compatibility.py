@@ -21,7 +21,7 @@ def head_of(model: ModelSpec, check: Check) -> ModelSpec:
     another_head = spec.select is not None and model.select not in (None, spec.select)
     if another_head or spec.output not in (None, model.output):
         own = {"classes": None, "threshold": None, "multilabel": None, **own}
-    return model.model_copy(update=own)
+    return model.model_copy(update={"output": "ranking", **own} if model.corpus else own)
 
 
 def kind_named(output: str, multilabel: bool, registry: Registry) -> type[OutputKind]:
@@ -73,7 +73,7 @@ def require_parts(check: Check, *, labels: bool, baseline: bool, recorded: bool)
 
 def _refuse_idle_keys(check: Check) -> None:
     """A key that nothing reads would look like part of the claim."""
-    spec, read = check.spec, {key for metric in check.metrics.values() for key in metric.reads}
+    spec, read = check.spec, {key for metric in check.metrics.values() for key in metric.may_read()}
     if check.expectation.gives == "direction":
         read.add("class")
     for key, field in [("class", "focus"), ("bins", "bins"), ("costs", "costs"), ("k", "k")]:
@@ -101,10 +101,16 @@ def require_output(check: Check, kind: type[OutputKind] | None) -> None:
         check.expectation.check(check.chain, kind)
     if kind is None:
         return
+    idle = {"k": check.spec.k, "class": check.spec.focus and check.expectation.gives != "direction"}
+    for key in (key for key, given in idle.items() if given):
+        if not any(key in metric.for_output(kind.traits).reads for metric in check.metrics.values()):
+            raise ContractError(
+                f"no metric of this check uses `{key}` on `output: {kind.name}`. Remove it.", check.place
+            )
     if check.spec.relative and "numbers" not in kind.traits:
         raise ContractError(f"`relative` is for `values` and `intervals`, not {kind.name}. Remove it.", check.place)
     for _, metric, _, place, _ in check.limits:
-        _refuse(_incompatibility(metric.name, metric.needs, kind), place)
+        _refuse(_incompatibility(metric.name, metric.for_output(kind.traits).needs, kind), place)
     if "share" in kind.traits and all(
         each.rule == "max" and each.metric.unit == "change" and each.value == 1 for each in check.limits
     ):

@@ -53,6 +53,7 @@ class ContractDiff:
     def __iter__(self) -> Iterator[Change]:
         old, new = self.old, self.new
         yield from self._same("data", old.data, new.data)
+        yield from self._same("model.corpus", *(c.model.corpus and c.model.corpus.path for c in (old, new)))
         if old.seed != new.seed and any(check.chain for check in new.checks):
             yield Change("weakened", f"the seed changed from {old.seed} to {new.seed}, and with it the draws")
         yield from _ordered("model.rounding", old.model.rounding or 0, new.model.rounding or 0, stricter=-1)

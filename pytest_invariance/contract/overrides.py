@@ -52,6 +52,8 @@ def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
         dropped = [
             name for key in data_spec.SOURCES if key not in new and key in base for name in (key, companions[key])
         ]
+    if new and "path" not in new:
+        dropped.append("images")
     if override.get("inputs") or override.get("input"):
         dropped += ["input", "type"] if override.get("inputs") else ["inputs"]
     return _laid_over(base, override, dropped)

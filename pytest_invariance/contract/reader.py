@@ -211,7 +211,7 @@ class _CheckReader:
     def _require_fit(self, check: Check) -> None:
         # A folder's labels are its subfolders, and only opening the path would tell that it is one.
         may_be_folder = self.data.path is not None and self.data.type is not None and self.data.input is None
-        labels = bool(self.data.label or check.spec.label or may_be_folder or self.data.load)
+        labels = bool(self.data.label or check.spec.label or may_be_folder or self.data.load or self.data.images)
         require_parts(
             check, labels=labels, baseline=self.baseline is not None, recorded=isinstance(self.baseline, File)
         )

@@ -85,7 +85,7 @@ class CheckSpec(Schema):
     focus: Name | None = Field(None, alias="class", description="The class that precision, recall and the like judge.")
     bins: Annotated[Count, Field(le=10_000)] = Field(15, description="The number of bins of `ece`.")
     costs: dict[Name, dict[Name, Number]] | None = Field(None, description="`{true class: {decided class: cost}}`.")
-    k: Count | None = Field(None, description="The `k` of `top_k_accuracy`.")
+    k: Count | None = Field(None, description="The `k` of `top_k_accuracy`, and of a ranking's metrics (10).")
     search: SearchSpec | None = Field(None, description="Hunts for one violation with Hypothesis, and shrinks it.")
     evidence: Evidence | None = Field(None, description="Overrides the contract's.")
     select: Selector | None = Field(None, description="Overrides the model's.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from pytest_invariance._support.lazy import Array, is_tensor, np, pd, torch
@@ -109,3 +111,11 @@ def python_value(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def parsed(value: Any) -> Any:
+    """A list or a mapping that a text file holds as its JSON or its Python spelling. Anything else is left alone."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            return ast.literal_eval(value.strip())
+    return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pytest_invariance._support.lazy import Array, np, pd
@@ -45,6 +46,11 @@ class Dataset:
     @property
     def chunk_rows(self) -> int:
         return min(input_.chunk_rows for input_ in self.inputs.values())
+
+    @property
+    def folder(self) -> Path:
+        """Where the file paths in its columns start."""
+        return next(iter(self.inputs.values())).options.folder
 
     def column(self, name: str) -> Column:
         if name not in self.columns:

@@ -42,7 +42,7 @@ def load_data(
     marked = [(names[name], word) for name, word in table.gap_words if names[name] in declared]
     data = Dataset(table.name, columns, inputs, layout, label, table.digest, readings, marked, reader.name == "csv")
     data.weight, data.id = spec.weight, spec.id
-    for name in filter(None, [label, spec.group, spec.weight, spec.id]):
+    for name in filter(None, [label, spec.group, *spec.never_inputs]):
         data.column(name)
     channels = spec.channels if "channels" in spec.model_fields_set else None
     options = InputOptions(table.folder or folder, channels, spec.range, spec.sample_rate or table.sample_rate)

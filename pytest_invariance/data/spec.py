@@ -113,6 +113,7 @@ def _typed_inputs(value: Any) -> Any:
 
 class DataSpec(Schema):
     path: FilePath | None = Field(None, description="A table, a file of named arrays, or a folder of class folders.")
+    images: FilePath | None = Field(None, description="The folder of images of a COCO file, which `path` then is.")
     load: FunctionName | None = Field(None, description="A function that returns the data.")
     args: dict[Name, Plain] = Field({}, description="Keyword arguments for `load`.")
     rows: list[dict[Name, Plain]] | None = Field(None, description="The rows themselves, as mappings.")
@@ -129,6 +130,7 @@ class DataSpec(Schema):
     label: Name | None = Field(None, description="The column of right answers.")
     label_map: dict[Name, Name] | None = Field(None, description="From the label's values to class names.")
     group: Name | None = Field(None, description="A column whose rows are not independent. Bounds count its groups.")
+    query: Name | None = Field(None, description="A column within whose values the model's scores are ranked.")
     weight: Name | None = Field(None, description="A column that weighs every metric, as `sample_weight` does.")
     id: Name | None = Field(None, description="A column that reports show beside each row's number.")
     csv: CsvOptions = Field(
@@ -145,12 +147,18 @@ class DataSpec(Schema):
         sources = [key for key in SOURCES if getattr(self, key) is not None]
         if len(sources) != 1:
             raise ValueError(f"needs exactly one of {', '.join(SOURCES)}; it has {' and '.join(sources) or 'none'}.")
-        for key, needed in [("fill", "template"), ("args", "load"), ("label_map", "label"), ("csv", "path")]:
+        for key, needed in [
+            ("fill", "template"),
+            ("args", "load"),
+            ("label_map", "label"),
+            ("csv", "path"),
+            ("images", "path"),
+        ]:
             if key in self.model_fields_set and getattr(self, needed) is None:
                 raise ValueError(f"`{key}` does nothing without `{needed}`. Add that, or remove it.")
         if self.inputs and (self.input or self.type):
             raise ValueError("has `inputs` as well as `input` or `type`. Keep one of the two forms.")
-        if self.input and not self.type and self.template is None:
+        if self.input and not self.single_type:
             raise ValueError("`input` needs a `type`: text, image, audio, series or array. For a table, use `inputs`.")
         if self.label is not None and self.label in (self.inputs or [self.input]):
             raise ValueError(f"the label {self.label} is an input too, so the model would be handed the answer.")
@@ -184,7 +192,9 @@ class DataSpec(Schema):
     @property
     def single_type(self) -> str | None:
         """The type of the input, where there is just one and it is not a table."""
-        return self.type or ("text" if self.template is not None and not self.inputs else None)
+        return self.type or (
+            "image" if self.images else "text" if self.template is not None and not self.inputs else None
+        )
 
     def input_types(self, column: str | None = None) -> set[str]:
         """The types that the contract declares, for one column or for all."""
@@ -205,7 +215,7 @@ class DataSpec(Schema):
     @property
     def never_inputs(self) -> list[str]:
         """The columns that are no inputs unless `inputs` lists them."""
-        return [name for name in [self.label, self.weight, self.id] if name is not None]
+        return [name for name in [self.label, self.weight, self.id, self.query] if name is not None]
 
     def columns_named(self) -> list[str]:
         return [name for name in [self.input, *(self.inputs or []), self.group, *self.never_inputs] if name is not None]

@@ -13,9 +13,10 @@ from pytest_invariance.engine.baselines import baseline_for, describe_baseline
 from pytest_invariance.engine.explain.blame import explain_failure
 from pytest_invariance.engine.explain.examples import examples_of
 from pytest_invariance.engine.explain.notes import notes_on
+from pytest_invariance.engine.explain.queries import add_query_changes, edited_rows_of_queries
 from pytest_invariance.engine.judge.copies import refuse_stale_copies
 from pytest_invariance.engine.judge.early_stop import FEWEST_ROWS, EarlyStopper, UpperLimit, upper_limits
-from pytest_invariance.engine.judge.limits import judge, reasons_to_fail
+from pytest_invariance.engine.judge.limits import judge, reasons_to_fail, refuse_limits_that_blanks_meet
 from pytest_invariance.engine.measure.baseline import Baseline, Recording
 from pytest_invariance.engine.measure.run import measure, nothing_scored, predict_clean_rows
 from pytest_invariance.engine.measure.scoring import Scorer
@@ -84,12 +85,14 @@ def run_check(session: ContractSession, check: Check) -> ItemRun:
     verdict.baseline, shown = compared_with, table.take(np.arange(0))
     if failed := first_to_explain([result for result in assessment.results if result.status == "fail"]):
         explanation = explain_failure(scorer.plan, table, failed)
-        verdict, shown = explanation.added_to(verdict), explanation.worst
+        verdict, shown = explanation.added_to(verdict), edited_rows_of_queries(explanation.worst, table, failed)
         if check.spec.search is None:
             verdict.counterexample = shrink_worst_row(scorer, failed, shown)
     if verdict.reasons and not len(shown):
         shown = table.take(np.arange(min(len(table), _UNMOVED_EXAMPLES)))
     verdict.examples = examples_of(scorer, shown, baseline.scorer, failed.slice if failed else None)
+    if failed:
+        add_query_changes(verdict.examples, scorer, table, failed)
     return ItemRun(verdict, baseline.record(table, verdict.results))
 
 
@@ -101,6 +104,8 @@ def _assess(session: ContractSession, scorer: Scorer, options: SearchOptions) ->
         table, results = _measure_and_judge(session, scorer, baseline)
     found = search(scorer, table, options)
     passed = not any(result.breaks_check for result in results)
+    if passed:
+        refuse_limits_that_blanks_meet(table, scorer.check)
     if passed and scorer.check.expects_no_change and not (table.tally + found.tally).any_moved:
         refuse_stale_copies(scorer.plan, table)
     return _Assessment(scorer, baseline, table, results, found)

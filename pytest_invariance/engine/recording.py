@@ -16,7 +16,7 @@ from pytest_invariance._support.wording import listed
 from pytest_invariance.contract.compatibility import head_of
 from pytest_invariance.contract.contract import Check
 from pytest_invariance.contract.spec import Evidence
-from pytest_invariance.data.columns import holds_scalars
+from pytest_invariance.data.columns import holds_scalars, objects
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.engine.measure.baseline import Baseline, LiveBaseline, Recording, StoredBaseline
 from pytest_invariance.engine.measure.plan import Plan
@@ -27,6 +27,7 @@ from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.results.baseline import RECORD_AGAIN, CheckRecord, Packed
 from pytest_invariance.results.verdict import Result
 from pytest_invariance.schema.fields import File
+from pytest_invariance.schema.files import digest_of
 
 _FINGERPRINTED_ROWS = 32
 _TIME_UNITS = (None, "ns", "ms", "s")
@@ -34,8 +35,6 @@ _TIME_UNITS = (None, "ns", "ms", "s")
 
 def recorded_baseline(session: ContractSession, scorer: Scorer, file: File) -> Baseline:
     """The baseline for `baseline: {recorded: FILE}`. This is the one place that asks whether the run is recording."""
-    if ragged := [name for name in scorer.check.compared_metrics if scorer.metrics[name].ragged]:
-        raise InvarianceError(f"the scores of {ragged[0]} cannot be recorded. Compare it with a live baseline.")
     if session.options.record:
         return _Recorder(session, scorer, file.path)
     plan, path, names = scorer.plan, file.path, scorer.check.compared_metrics
@@ -57,7 +56,7 @@ def recorded_baseline(session: ContractSession, scorer: Scorer, file: File) -> B
     held = [name for name in scorer.compared_metrics if name in record.scores]
     scores = {name: _unpacked(record.scores[name], shape, path) for name in held}
     # Release 0.1.0 recorded no scores for the rows that a transform left alone.
-    partial = [name for name in names if scorer.metrics[name].covers_unchanged_rows and np.isnan(scores[name]).any()]
+    partial = [name for name in names if scorer.metrics[name].covers_unchanged_rows and pd.isna(scores[name]).any()]
     notes = [f"{listed(partial)} is compared on the rows that the record holds. Record again to cover them all."]
     return StoredBaseline(plan.rows, scores, notes if partial and plan.chain else [])
 
@@ -98,20 +97,46 @@ def _record_key(session: ContractSession, record: Path, check: Check) -> str:
 
 def _packed(plan: Plan, table: ScoreTable, metric: str) -> Packed:
     table = table.covered_by(table.metrics[metric])
-    own = table.scores["model", metric]
-    dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan, "<f4")
-    dense[np.searchsorted(plan.rows, table.row), table.draw] = own
-    planes = dense.reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
-    return Packed(shape=list(dense.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
+    own, entries = table.scores["model", metric], (np.searchsorted(plan.rows, table.row), table.draw)
+    if not table.metrics[metric].ragged:
+        dense = np.full((len(plan.rows), plan.check.spec.draws, *own.shape[1:]), np.nan)
+        dense[entries] = own
+        return _deflated(dense)
+    parts, lengths = (
+        [np.asarray(part) for part in own if part is not None],
+        np.full((len(plan.rows), plan.check.spec.draws), -1),
+    )
+    if (
+        any(part.dtype.kind not in "biuf" or not part.ndim for part in parts)
+        or len({part.shape[1:] for part in parts}) > 1
+    ):
+        raise InvarianceError(f"the scores of {metric} are not arrays of numbers, so they cannot be recorded.")
+    lengths[entries] = [-1 if part is None else len(part) for part in own]
+    return _deflated(lengths).model_copy(update={"parts": _deflated(np.concatenate(parts or [np.zeros(0)]))})
+
+
+def _deflated(values: Array) -> Packed:
+    planes = values.astype("<f4").reshape(-1).view(np.uint8).reshape(-1, 4).T.tobytes()
+    return Packed(shape=list(values.shape), data=base64.b64encode(zlib.compress(planes, 9)).decode())
+
+
+def _inflated(packed: Packed) -> Array:
+    if not 0 <= (size := 4 * math.prod(packed.shape)) < 2**33:
+        raise ValueError
+    planes = zlib.decompressobj().decompress(base64.b64decode(packed.data), size + 1)
+    return np.frombuffer(planes, np.uint8).reshape(4, size // 4).T.copy().view("<f4").reshape(packed.shape)
 
 
 def _unpacked(packed: Packed, entries: tuple[int, int], path: Path) -> Array:
-    try:
-        if tuple(packed.shape[:2]) == entries and 0 < (size := 4 * math.prod(packed.shape)) < 2**33:
-            planes = zlib.decompressobj().decompress(base64.b64decode(packed.data), size + 1)
-            return np.frombuffer(planes, np.uint8).reshape(4, -1).T.copy().view("<f4").reshape(packed.shape)
-    except (ValueError, zlib.error):
-        pass
+    with suppress(ValueError, zlib.error):
+        if tuple(packed.shape[:2]) == entries and (values := _inflated(packed)).size:
+            if packed.parts is None:
+                return values
+            lengths = values.astype(np.intp).ravel()
+            parts = np.split(_inflated(packed.parts).astype(float), np.cumsum(lengths.clip(0))[:-1])
+            return objects(None if length < 0 else part for length, part in zip(lengths, parts, strict=True)).reshape(
+                entries
+            )
     raise InvarianceError(f"{shown_path(path)} is damaged. Restore it.\nOr: {RECORD_AGAIN}")
 
 
@@ -135,6 +160,10 @@ def _fingerprint(session: ContractSession, scorer: Scorer) -> dict[str, str]:
             sorted(scorer.kind.traits & {"classes", "numbers", "text"}),
         ],
     }
+    if corpus := session.tested.corpus:
+        parts["corpus"] = digest_of(corpus.path.path)
+    if session.contract.data.query:
+        parts["queries"] = plan.data.groups([session.contract.data.query]).tolist()
     if spec.k:  # only then, so that earlier records still hold
         parts["k"] = spec.k
     return {"data": _data_digest(plan, "us"), **{name: _short_hash(part) for name, part in parts.items()}}

@@ -104,6 +104,10 @@ class Revision:
                 moved["checkpoint"] = self._checkpoint(moved["checkpoint"])
             elif spec.checkpoint:  # its variables are read here, since the process gets the revision's
                 moved["checkpoint"] = File(str(spec.checkpoint.path))
+        if spec.corpus and today.model.corpus:  # the documents are data, so they are today's
+            moved["corpus"] = spec.corpus.model_copy(
+                update={key: getattr(today.model.corpus, key) for key in ("path", "id", "input")}
+            )
         return spec.model_copy(update=moved)
 
     def _checkpoint(self, file: File) -> File:

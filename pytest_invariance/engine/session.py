@@ -111,7 +111,10 @@ class ContractSession:
         slicings = partitions(check.slices, rows, data, self._aliases(check))
         with located(check.across.place if check.across else None):
             across = by_value(check.across, rows, data) if check.across else None
-        population = Population(slicings, data.groups([group]) if group else None, data.weights(rows), across)
+        queries = data.groups([query]) if (query := self.contract.data.query) else None
+        population = Population(
+            slicings, data.groups([group]) if group else queries, data.weights(rows), queries, across
+        )
         return Plan(check, data, rows, chain, population, self._labels(check), self.seed)
 
     def predictor(self, check: Check, spec: ModelSpec | None = None, like: OutputKind | None = None) -> Predictor:

@@ -29,12 +29,14 @@ from pytest_invariance.models.base import Model, load_model, positions
 from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.models.local import LocalPredictor
-from pytest_invariance.models.predictor import Profile
+from pytest_invariance.models.predictor import Predictor, Profile
 from pytest_invariance.models.probe import answers_alike, probe, spot_check
+from pytest_invariance.models.ranker import Ranker, ranking_of
 from pytest_invariance.models.readings import ReadingFinder
 from pytest_invariance.models.remote.client import RemoteModel
 from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.outputs.ranking import DEFAULT_K
 from pytest_invariance.registry import Registry, first_to_accept
 from pytest_invariance.results.baseline import CheckRecord
 from pytest_invariance.schema.fields import File
@@ -136,6 +138,7 @@ class ModelStore:
         self._revision = Memo[None, _Checkout]()
         self._models = Memo[str, Model]()
         self._predictors = Memo[_PredictorKey, LocalPredictor]()
+        self._rankers = Memo[_PredictorKey, Ranker]()
         self._probed_rows: Array = np.arange(0)
         self._digests = Memo[File, str]()
         self.records = Memo[Path, dict[str, CheckRecord]]()
@@ -239,11 +242,26 @@ class ModelStore:
                     "Have `factory` or `load` build a new model on each call, not reuse a global or cached one."
                 )
 
-    def predictor(self, request: PredictorRequest, tested: ModelSpec, rows: Array) -> LocalPredictor:
+    def predictor(self, request: PredictorRequest, tested: ModelSpec, rows: Array) -> Predictor:
         """`rows` are those that the contract's checks cover, on some of which a new predictor is probed."""
         spec, head, labels, like, _ = request
         key = _PredictorKey(self._key(spec), repr(head), labels.name if labels else None, like)
+        if head.corpus and head.output == "ranking":
+            return self._rankers.get(key, lambda: self._build_ranker(request, tested, rows))
         return self._predictors.get(key, lambda: self._build_predictor(request, self.model(spec, tested), rows))
+
+    def _build_ranker(self, request: PredictorRequest, tested: ModelSpec, rows: Array) -> Ranker:
+        head, spec = request.head.model_copy(update={"output": "embeddings"}), request.head.corpus
+        embedder = self.predictor(request._replace(head=head, labels=None, like=None), tested, rows)
+        assert spec and isinstance(embedder, LocalPredictor)
+        if not (input_type := self._contract.data.single_type):
+            raise InvarianceError("model.corpus needs one input for a query. Declare data.input and data.type.")
+        with located(spec.path.place):
+            source = DataSpec.model_construct(path=spec.path, input=spec.input, type=input_type, id=spec.id)
+            corpus = self.data.derived(("corpus", repr(source)), lambda: self._load_data(source))
+            kind = ranking_of(corpus, spec)
+        depth = max(check.spec.k or DEFAULT_K for check in self._contract.checks)
+        return Ranker(embedder, corpus, spec, kind, max(depth, DEFAULT_K))
 
     def _build_predictor(self, request: PredictorRequest, model: Model, rows: Array) -> LocalPredictor:
         checkout, listener = self._checkout_of(request.spec), self._options.on_progress
@@ -271,7 +289,8 @@ class ModelStore:
         """The baseline is kept."""
         if spec != self._contract.baseline:
             self._models.forget(lambda key: key == repr(spec))
-            self._predictors.forget(lambda key: key.model == repr(spec))
+            for memo in (self._predictors, self._rankers):
+                memo.forget(lambda key: key.model == repr(spec))
 
 
 def _name_of(spec: ModelSpec, role: str) -> str:
@@ -298,7 +317,9 @@ def _kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registr
         positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
     rule = stated.rule if holds and model.decides_by_own_rule and head.select is None else None
     options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map), rule)
+    if labels:
+        options = replace(options, label_map=labels.label_map or {}, folder=labels.data.folder)
     kind = kind_named(output, multilabel, registry)(options)
     if labels:
-        kind.meet_labels(labels.mapped(labels.present()))
+        kind.meet_labels(labels.for_kind(kind, labels.present()))
     return kind

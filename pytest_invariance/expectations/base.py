@@ -55,7 +55,9 @@ class Same(Expectation):
     holds_for_fewer_steps = True
 
     def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
-        return labels
+        """Whatever is claimed of the output, an object or an entity is where the edit put it."""
+        moves = {step.moves for step in edit.chain.steps} - {"nothing"}
+        return kind.carry_labels(labels, edit.motions()) if kind.has_placed_labels and moves == {kind.space} else labels
 
 
 def compared(

@@ -9,8 +9,7 @@ from pydantic import Field
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.errors import ContractError
 from pytest_invariance.expectations.base import Expectation, exceeds, relative_to
-from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
-from pytest_invariance.outputs.classes import class_index
+from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance, class_index
 from pytest_invariance.schema.fields import Name, NumberOrPercent
 from pytest_invariance.transforms.chain import Chain, Edit
 

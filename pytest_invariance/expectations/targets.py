@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pydantic import Field
 
 from pytest_invariance._support.lazy import Array, np
@@ -11,8 +9,8 @@ from pytest_invariance._support.wording import named_rows
 from pytest_invariance.data.columns import per_row
 from pytest_invariance.errors import ContractError, InvarianceError
 from pytest_invariance.expectations.base import Expectation, compared
-from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
-from pytest_invariance.outputs.classes import OneClass, class_index
+from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance, class_index
+from pytest_invariance.outputs.classes import OneClass
 from pytest_invariance.schema.fields import Name, Number
 from pytest_invariance.transforms.base import Adds, Multiplies
 from pytest_invariance.transforms.chain import Chain, Edit
@@ -127,14 +125,12 @@ class Follows(Expectation):
                     "expect. Give the expected output yourself with `expect: {call: module:name}`."
                 )
 
-    @staticmethod
-    def _motions(edit: Edit) -> list[tuple[Any, ...]]:
-        by_step = [step.motions(before, draws) for step, draws, before, _ in edit if step.moves != "nothing"]
-        return list(zip(*by_step, strict=True))
+    def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
+        return kind.carry_labels(labels, edit.motions())
 
     def expected(self, kind: OutputKind, clean: Array, edit: Edit) -> Array:
-        return kind.follow(clean, clean, self._motions(edit)).expected
+        return kind.follow(clean, clean, edit.motions()).expected
 
     def compare(self, kind: OutputKind, clean: Array, observed: Array, edit: Edit, tolerance: Tolerance) -> Comparison:
-        expected, change, flipped = kind.follow(clean, observed, self._motions(edit))
+        expected, change, flipped = kind.follow(clean, observed, edit.motions())
         return compared(kind, observed, expected, tolerance, change=change, flipped=flipped)

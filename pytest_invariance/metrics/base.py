@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -18,7 +18,7 @@ from pytest_invariance.stats.intervals import (
     paired_shares,
     skewed_jackknife_bounds,
 )
-from pytest_invariance.stats.sample import Sample
+from pytest_invariance.stats.sample import Population, Sample
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,11 @@ class MetricOptions:
     """The keys of a check that its metrics read."""
 
     focus: int | None = None
+    """From `OutputKind.focus_of`."""
     bins: int = 15
     costs: Mapping[str, Mapping[str, float]] | None = None
     k: int | None = None
+    class_name: str | None = None
 
 
 class MetricInfo:
@@ -96,6 +98,16 @@ class MetricInfo:
     """The range of its values."""
     has_bounds: ClassVar[bool] = True
     marker: ClassVar[str | None] = None
+    variants: ClassVar[Mapping[str, type[Metric]]] = {}
+    """By a trait of the output, the class that computes this metric there."""
+
+    @classmethod
+    def for_output(cls, traits: Collection[str]) -> type[MetricInfo]:
+        return next((variant for trait, variant in cls.variants.items() if trait in traits), cls)
+
+    @classmethod
+    def may_read(cls) -> frozenset[str]:
+        return cls.reads.union(*(variant.reads for variant in cls.variants.values()))
 
 
 class Metric(MetricInfo, ABC):
@@ -122,6 +134,7 @@ class Metric(MetricInfo, ABC):
     """Whether a row's score is an array of its own length, such as one entry for each detection."""
 
     value_of_no_rows: ClassVar[float | None] = None
+    counts: ClassVar[str] = "row"
     why_undefined: ClassVar[str] = "it needs rows of more than one class"
     compares_groups: ClassVar[bool] = False
     """Whether it is a gap between groups, which may be noise on the whole set as a slice's value may."""
@@ -203,6 +216,10 @@ class Metric(MetricInfo, ABC):
                 difference, half, max(self.support(each.ungrouped()) for each in (sample, theirs)), alpha
             )
         return Bounds() if half is None else Bounds(difference - half, difference + half)
+
+    def combine(self, rows: Array, draws: Array, scores: Array, population: Population) -> tuple[Array, Array] | None:
+        """For a metric of several rows at once: the entries that stand for them, ascending, and their scores."""
+        return None
 
     def against_baseline(self, scores: Array, baseline: Array) -> Array:
         """For a metric that needs "baseline": each row's score, from what `score` gave for both models."""

@@ -10,7 +10,9 @@ from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.metrics.base import Mean, Metric, Observations, Rate
-from pytest_invariance.outputs.classes import class_index
+from pytest_invariance.metrics.pooled import of_spans
+from pytest_invariance.metrics.retrieval import RECALL_VARIANTS
+from pytest_invariance.outputs.base import class_index
 from pytest_invariance.stats.intervals import Bounds, effective_size
 from pytest_invariance.stats.sample import Sample, distinct_count
 
@@ -136,23 +138,26 @@ class FromCounts(PerClass):
 
 
 class Precision(FromCounts):
-    """Of the rows decided as a class, the share that are."""
+    """Of the rows decided as a class, the share that are. Of spans, by exact entity."""
 
     name = "precision"
+    variants = {"spans": of_spans("precision", 1)}
     decided_weight = 1
 
 
 class Recall(FromCounts):
-    """Of the rows of a class, the share that are decided so."""
+    """Of the rows of a class, the share decided so. Of spans, by exact entity. Of a ranking, within the top `k`."""
 
     name = "recall"
+    variants = {"spans": of_spans("recall", 0), **RECALL_VARIANTS}
     decided_weight = 0
 
 
 class F1(FromCounts):
-    """The harmonic mean of precision and recall."""
+    """The harmonic mean of precision and recall. Of spans, by exact entity."""
 
     name = "f1"
+    variants = {"spans": of_spans("f1", 0.5)}
     decided_weight = 0.5
 
 

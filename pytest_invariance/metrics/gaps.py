@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Collection
 from functools import cache
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.metrics.base import Mean, Metric, MetricOptions, Observations
+from pytest_invariance.metrics.base import Mean, Metric, MetricInfo, MetricOptions, Observations
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.results.verdict import GroupValue
 from pytest_invariance.stats.intervals import Bounds
-from pytest_invariance.stats.sample import Sample
+from pytest_invariance.stats.sample import Population, Sample
 
 
 class _Estimates(NamedTuple):
@@ -34,6 +35,22 @@ class BetweenGroups(Metric):
     def __init__(self, kind: OutputKind, options: MetricOptions) -> None:
         super().__init__(kind, options)
         self.metric = self.compared(kind, options)
+
+    @classmethod
+    def for_output(cls, traits: Collection[str]) -> type[MetricInfo]:
+        compared: Any = cls.compared.for_output(traits)
+        return between_groups(compared, cls.name.rpartition(".")[2])
+
+    @classmethod
+    def may_read(cls) -> frozenset[str]:
+        return cls.compared.may_read()
+
+    @property
+    def covers_unchanged_rows(self) -> bool:
+        return self.metric.covers_unchanged_rows
+
+    def combine(self, rows: Array, draws: Array, scores: Array, population: Population) -> tuple[Array, Array] | None:
+        return self.metric.combine(rows, draws, scores, population)
 
     @abstractmethod
     def of_values(self, values: Array) -> float: ...
@@ -140,7 +157,8 @@ def _between_two(pairs: Array) -> Array:
 def between_groups(metric: type[Metric], how: str) -> type[BetweenGroups]:
     """The metric `NAME.gap` or `NAME.ratio`."""
     inherited = {
-        key: getattr(metric, key) for key in ("needs", "reads", "has_bounds", "marker", "over_draws", "ragged")
+        key: getattr(metric, key)
+        for key in ("needs", "reads", "has_bounds", "marker", "over_draws", "ragged", "counts")
     }
     scale = (metric.unit, (0, metric.span[1] - metric.span[0])) if how == "gap" else ("share", (0, 1))
     attributes = {"name": f"{metric.name}.{how}", "compared": metric, "unit": scale[0], "span": scale[1], **inherited}

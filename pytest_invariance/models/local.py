@@ -13,7 +13,7 @@ from pytest_invariance._support.seeding import globals_restored, key_of
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance._support.wording import named_rows, plural
 from pytest_invariance.data.columns import joined, objects
-from pytest_invariance.data.dataset import Batch
+from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.formats.objects import adopt_in_place_of
@@ -69,6 +69,11 @@ class LocalPredictor:
 
     def fresh(self, name: str | None = None) -> Self:
         return self._with(self.model, name or self.name)
+
+    def reading(self, data: Dataset) -> Self:
+        """The same model on other rows, such as those of a corpus."""
+        readings = ReadingFinder(data)
+        return type(self)(self.model, self.kind, self._select, readings, self.name, self.profile, None, self.batch_rows)
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         with guarded(f"copying {self.name}, to vary its weights,"):

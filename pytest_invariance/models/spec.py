@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from pytest_invariance._support.usercode import Function
-from pytest_invariance.schema.fields import Count, FilePath, Flag, FunctionName, Name, NonNegative, Plain, Schema, Share
+from pytest_invariance.schema.fields import (
+    Count,
+    FilePath,
+    Flag,
+    FunctionName,
+    Name,
+    NonNegative,
+    Plain,
+    Schema,
+    Share,
+    Words,
+)
+from pytest_invariance.schema.yaml import YamlMap, place_of
 
 SOURCES = ("factory", "huggingface", "load", "predict")
 SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
@@ -35,6 +47,15 @@ Selector = Annotated[str | int, PlainValidator(_selector, json_schema_input_type
 Classes = Annotated[list[Name], Field(min_length=2)]
 
 
+class CorpusSpec(Schema):
+    path: FilePath = Field(description="A table of documents, in any format that data.path takes.")
+    id: Name = Field(description="The column of the ids that the labels name.")
+    input: Name = Field(description="The column that is embedded. Its type is that of the queries.")
+    similarity: Literal["cosine", "dot"] = Field("cosine", description="`cosine` or `dot`.")
+    prefix: Words = Field("", description="Put before each document, for a model such as E5.")
+    query_prefix: Words = Field("", description="Put before each query.")
+
+
 class ModelSpec(Schema):
     factory: FunctionName | None = Field(None, description="Builds the torch module that `checkpoint` is loaded into.")
     checkpoint: FilePath | None = Field(None, description="The weights, or a self-contained model.")
@@ -56,6 +77,7 @@ class ModelSpec(Schema):
     classes: Classes | None = Field(None, description="The classes' names, in output order.")
     threshold: Share | None = Field(None, description="The probability at which the second class is decided (0.5).")
     select: Selector | None = Field(None, description="Which of several outputs to test, by key or position.")
+    corpus: CorpusSpec | None = Field(None, description="Documents that an embedding model ranks for each row.")
     samples: Annotated[Count, Field(le=10_000)] | None = Field(
         None, description="For a model that is random on purpose: the passes to average."
     )
@@ -66,6 +88,16 @@ class ModelSpec(Schema):
     rounding: NonNegative | None = Field(
         None, description="Numerical tolerance: smaller differences count as zero. Default: measured."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _embeds_its_corpus(cls, keys: Any) -> Any:
+        """The model itself gives embeddings. `head_of` makes them a ranking."""
+        if not (isinstance(keys, dict) and keys.get("corpus")):
+            return keys
+        if keys.get("output") not in (None, "ranking", "embeddings"):
+            raise ValueError("`corpus` needs a model that gives embeddings. Remove `output`.")
+        return YamlMap(keys).put("output", "embeddings", place_of(keys, "corpus"))
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

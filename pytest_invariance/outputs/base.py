@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pytest_invariance._support.lazy import Array, np, special
-from pytest_invariance._support.redaction import unless_redacted
-from pytest_invariance.data.columns import Column
+from pytest_invariance._support.redaction import cells, unless_redacted
+from pytest_invariance._support.wording import quoted, unknown
+from pytest_invariance.data.columns import Column, parsed
 from pytest_invariance.data.dataset import Batch
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.results.shown import ShownOutput
 
 T = TypeVar("T")
@@ -82,6 +84,10 @@ class OutputOptions:
     """Whether the labels came through `label_map`, so that a class's name wins over an index."""
     rule: DecisionRule | None = None
     """How the model's own `predict` decides, where the contract sets no `threshold`."""
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    """For labels that hold several classes a row. A plain label has been mapped already."""
+    folder: Path = Path()
+    """Where the paths of label files start."""
 
 
 class Followed(NamedTuple):
@@ -89,6 +95,17 @@ class Followed(NamedTuple):
     change: Array
     """Leaves out what entered or left the frame. NaN where nothing is left to compare."""
     flipped: Array | None = None
+
+
+def class_index(classes: Sequence[str], name: str) -> int:
+    """The class that a contract names, by its name or else by its index."""
+    if classes.count(name) > 1:
+        raise InvarianceError(f"several classes are named {quoted(name)}. Give the index of the one that you mean.")
+    if name in classes:
+        return classes.index(name)
+    if name.isdecimal() and int(name) < len(classes):
+        return int(name)
+    raise InvarianceError(f"{unknown('class', name, cells(classes))}\nThe names come from model.classes.")
 
 
 class OutputKind(ABC):
@@ -121,6 +138,8 @@ class OutputKind(ABC):
     takes_threshold: ClassVar[bool] = False
     reads_blank_labels: ClassVar[bool] = False
     """Whether an empty cell is a label too, as it is for a row with none of the classes."""
+    has_placed_labels: ClassVar[bool] = False
+    """Whether labels are places in the input, so that they move with it, and are shown as outputs are."""
     discrete: ClassVar[bool] = False
     """Whether rounding cannot explain any change at all."""
     explainable: ClassVar[float] = 1e-3
@@ -234,7 +253,36 @@ class OutputKind(ABC):
 
     def read_labels(self, labels: Column) -> Array:
         """The right answers, none of them missing, in the form that this kind's metrics take."""
-        raise InvarianceError(f"`output: {self.name}` has no metric that uses labels.")
+        with about("a label, read as an output"):
+            read = self.read(list(map(parsed, labels)), len(labels))
+        if self.invalid(read).any():
+            raise InvarianceError("a label is NaN or infinite. Leave such rows out with `where`.")
+        return read
+
+    def labels_in(self, labels: Array, batch: Batch) -> Array:
+        """What `read_labels` gave, set against the inputs that its positions refer to."""
+        return labels
+
+    def carry_labels(self, labels: Array, motions: Sequence[Sequence[Any]]) -> Array:
+        """With a `space`: the labels after their rows' motions."""
+        outputs = self.as_outputs(labels)
+        return self.as_labels(self.follow(outputs, outputs, motions).expected)
+
+    def focus_of(self, name: str | None, k: int | None) -> int | None:
+        """What a check singles out with its `class` or its `k`: by default, the index of that class."""
+        return None if name is None else class_index(self.classes, name)
+
+    def overlap(self, observed: Array, expected: Array, focus: int | None) -> Array:
+        """With the trait "overlap": the share of what each row should hold that it does. NaN if both are empty."""
+        raise NotImplementedError
+
+    def blank(self, outputs: Array) -> Array | None:
+        """Outputs like these that hold nothing, where a limit on the change might not notice them."""
+        return None
+
+    def show_change(self, before: Any, after: Any, focus: int | None) -> str | None:
+        """A line on what differs between two outputs of one row, where the two do not show it."""
+        return None
 
     def show_label(self, label: Any) -> str:
         return str(label)

@@ -1,19 +1,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.wording import listed, plural
-from pytest_invariance.data.columns import objects, python_value, untensored
+from pytest_invariance.data.columns import Column, objects, parsed, python_value, untensored
+from pytest_invariance.data.dataset import Batch
+from pytest_invariance.data.inputs.image import ImageInput
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import Followed
-from pytest_invariance.outputs.boxes_matching import Detections, Matching
+from pytest_invariance.outputs.boxes_matching import Annotation, Detections, Matching
 from pytest_invariance.outputs.frame import InFrame
 from pytest_invariance.outputs.raw import require_rows
 from pytest_invariance.positions.frame import Motion
 from pytest_invariance.results.shown import Box, ShownOutput
+from pytest_invariance.schema.fields import class_key
 
 _KEYS = ("boxes", "labels", "scores")
 _MOST_DRAWN = 100
@@ -27,8 +31,9 @@ class Boxes(InFrame):
     """
 
     name = "boxes"
-    traits = frozenset({"decision", "share"})
+    traits = frozenset({"decision", "share", "boxes"})
     takes_threshold = True
+    _names_by_id: Mapping[int, str] = {}
 
     @property
     def threshold(self) -> float:
@@ -70,7 +75,8 @@ class Boxes(InFrame):
             )
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             return None
-        detections = Detections(xyxy, labels, scores, scores >= self.threshold).take(scores >= self.threshold / 2)
+        everything = Detections(xyxy, labels, scores, scores >= self.threshold)
+        detections = replace(everything.take(scores >= self.threshold / 2), unfiltered=everything)
         if len(backward := detections.xyxy[np.any(detections.xyxy[:, 2:] < detections.xyxy[:, :2], axis=1)]):
             raise InvarianceError(
                 f"the box {cell(_written(backward[0]))} ends before it starts. Boxes are (left, top, right, bottom) "
@@ -82,6 +88,63 @@ class Boxes(InFrame):
     def _label(label: Any) -> Any:
         label = python_value(label)
         return int(label) if isinstance(label, float) and label.is_integer() else label
+
+    def class_name(self, label: Any) -> str:
+        """A number is an index into model.classes, or else the id of one of COCO's categories."""
+        if self.classes or isinstance(label, str):
+            return super().class_name(label)
+        return self._names_by_id.get(label, str(label))
+
+    def meet_labels(self, labels: Column) -> None:
+        if len(labels) and isinstance(labels[0], Mapping):
+            names = self.options.label_map
+            self._names_by_id = {id_: names.get(name, name) for id_, name in labels[0].get("categories", {}).items()}
+
+    def class_keys(self, boxes: Detections) -> list[str]:
+        if self._names_by_id and not self.classes and 0 not in self._names_by_id and 0 in boxes.labels.tolist():
+            raise InvarianceError(
+                "a box has the label 0, which is no category's id, so the model numbers its classes in another way. "
+                "List their names in its own order in model.classes."
+            )
+        keys = {label: class_key(self.class_name(label)) for label in set(boxes.labels)}
+        return [keys[label] for label in boxes.labels]
+
+    def read_labels(self, labels: Column) -> Array:
+        rows = [row if isinstance(row, Mapping) else {"boxes": row} for row in map(parsed, labels)]
+        if any("boxes" not in row for row in rows):
+            raise InvarianceError("a label of boxes is {boxes, labels}, with boxes as (left, top, right, bottom).")
+        names, categories, read = self.options.label_map, dict[str, int](), []
+        for index, (row, boxes) in enumerate(
+            zip(rows, super().read_labels(objects(map(_without_extras, rows))), strict=True)
+        ):
+            own = objects(names.get(name, name) for name in map(self.class_name, boxes.labels))
+            for name in own:
+                categories.setdefault(class_key(name), len(categories))
+            crowds = _array(row.get("iscrowd", [0] * len(own)), bool).ravel()
+            if len(crowds) != len(own):
+                raise InvarianceError(f"a label has {len(own)} boxes, and `iscrowd` for {len(crowds)}. Give one a box.")
+            annotation = Annotation(categories, row.get("order", index), row.get("size"))
+            read.append(Detections(boxes.xyxy, own, boxes.scores, ~crowds, annotation=annotation))
+        return objects(read)
+
+    def labels_in(self, labels: Array, batch: Batch) -> Array:
+        for name, source in batch.data.inputs.items():
+            for row, label, image in (
+                zip(batch.rows, labels, batch[name], strict=True) if isinstance(source, ImageInput) else ()
+            ):
+                if (stated := label.annotation.size) and stated != (size := tuple(source.layout.size(image))):  # type: ignore[attr-defined]
+                    raise InvarianceError(
+                        f"the image of row {row} is {size[0]} x {size[1]} when upright, and was annotated at "
+                        f"{stated[0]} x {stated[1]}, so its boxes would not fit. Use the images that were annotated."
+                    )
+        return labels
+
+    def carry_labels(self, labels: Array, motions: Sequence[Sequence[Any]]) -> Array:
+        """A box that has mostly left the frame is ignored, as a crowd is."""
+        return objects(replace(label.carried(own), motions=()) for label, own in zip(labels, motions, strict=True))
+
+    def focus_of(self, name: str | None, k: int | None) -> int | None:
+        return None  # a metric finds its class among the labels' names
 
     def empty(self, outputs: Array) -> Array:
         return np.array([not row.counted.any() for row in outputs], bool)
@@ -118,10 +181,15 @@ class Boxes(InFrame):
         )
 
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
-        alone = np.zeros(len(output.xyxy), bool) if other is None else Matching.of(output, other).alone(0)
+        alone = np.zeros(len(output.xyxy), bool)
+        if other is not None:
+            alone = Matching.of(
+                *(replace(each, labels=objects(self.class_keys(each))) for each in (output, other))
+            ).alone(0)
         order = [i for i in np.lexsort((-output.scores, ~alone)) if output.counted[i]]
         names = [self.class_name(label) for label in output.labels]
-        texts = [f"{names[i]} {output.scores[i]:.2f} {_written(output.xyxy[i])}" for i in order]
+        scores = ["" if output.annotation else f" {score:.2f}" for score in output.scores]
+        texts = [f"{names[i]}{scores[i]} {_written(output.xyxy[i])}" for i in order]
         text = "1 box" if len(order) == 1 else f"{len(order)} boxes"
         if alone.any():
             text += f", {alone.sum()} with no partner: {listed(texts[: alone.sum()], most=3)}"
@@ -129,6 +197,12 @@ class Boxes(InFrame):
             text += f": {listed(texts, most=2)}"
         drawn = [Box(xyxy=output.xyxy[i].tolist(), label=names[i], matched=not alone[i]) for i in order[:_MOST_DRAWN]]
         return ShownOutput(text=text, boxes=drawn)
+
+
+def _without_extras(label: Mapping[str, Any]) -> dict[str, Any]:
+    """Unless its classes are missing, when another key may be their misspelling."""
+    known = {"iscrowd", "order", "size", "categories", "scores"}
+    return {key: value for key, value in label.items() if key not in known and (key in _KEYS or "labels" not in label)}
 
 
 def _others(row: Mapping[str, Any]) -> dict[str, None]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.positions.frame import Motion, Polygon, carry_polygon, undone
@@ -12,6 +12,16 @@ from pytest_invariance.positions.frame import Motion, Polygon, carry_polygon, un
 LEAST_IOU = 0.5
 _LEAST_SEEN = 0.5
 _HAIR = 1e-6
+
+
+class Annotation(NamedTuple):
+    """What a row's label knows beyond its boxes."""
+
+    categories: Mapping[str, int]
+    """A number for each class of any row's label, by `class_key`."""
+    order: float
+    """Among equal scores, the boxes of an image with a lower one rank first."""
+    size: tuple[int, int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +34,13 @@ class Detections:
     motions: Sequence[Motion] = ()
     """What they were carried through, if they are an expected output."""
 
+    unfiltered: Detections | None = None
+    """For a model's output, with the boxes that are too faint to be a partner. Average precision ranks those too."""
+    annotation: Annotation | None = None
+    """For a label. There `counted` is false for a crowd."""
+
     def take(self, kept: Array) -> Self:
-        return type(self)(self.xyxy[kept], self.labels[kept], self.scores[kept], self.counted[kept], self.motions)
+        return replace(self, **{name: getattr(self, name)[kept] for name in ("xyxy", "labels", "scores", "counted")})
 
     def carried(self, motions: Sequence[Motion]) -> Self:
         """Each box becomes the one around what is left of it in the frame."""

@@ -7,23 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
-from pytest_invariance._support.redaction import cell, cells
-from pytest_invariance._support.wording import listed, quoted, unknown
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed, quoted
 from pytest_invariance.data.columns import Column, holds_scalars, objects
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.schema.fields import class_key, name_of
-
-
-def class_index(classes: Sequence[str], name: str) -> int:
-    """The class that a contract names, by its name or else by its index."""
-    if classes.count(name) > 1:
-        raise InvarianceError(f"several classes are named {quoted(name)}. Give the index of the one that you mean.")
-    if name in classes:
-        return classes.index(name)
-    if name.isdecimal() and int(name) < len(classes):
-        return int(name)
-    raise InvarianceError(f"{unknown('class', name, cells(classes))}\nThe names come from model.classes.")
 
 
 def class_indices(values: Column, classes: Sequence[str], what: str, way_out: str, *, named: bool = False) -> Array:

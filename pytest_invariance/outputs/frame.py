@@ -16,6 +16,7 @@ class InFrame(OutputKind):
     """A row's output is one object, or None where the model's answer was not finite."""
 
     space = "frame"
+    has_placed_labels = True
 
     @abstractmethod
     def carried(self, clean: Any, observed: Any, motions: Sequence[Motion]) -> Any:

@@ -8,16 +8,17 @@ from typing import Any, Self
 
 from pytest_invariance._support.lazy import Array, np, special
 from pytest_invariance._support.wording import listed, plural
-from pytest_invariance.data.columns import objects
+from pytest_invariance.data.columns import Column, objects
 from pytest_invariance.data.inputs.image import THUMBNAIL_SIDE, thumbnail
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.frame import InFrame
+from pytest_invariance.outputs.mask_labels import MOST_CLASSES, VOID, mask_label
 from pytest_invariance.outputs.raw import rows_of
 from pytest_invariance.positions.frame import Motion, carry_points, undone
 from pytest_invariance.results.shown import ShownOutput
 
 _ENTERED = -(2**31)
-"""In an expected mask, a pixel that did not come from the original image."""
+"""A pixel that is not compared: one that did not come from the original image, or is void in a label."""
 _OVERSHOOT = 0.5  # more than resizing takes a probability past 0 or 1
 _BAND_PIXELS = 2**16
 _HAIR = 1e-6
@@ -36,6 +37,11 @@ class Mask:
     def of(cls, classes: Array) -> Self:
         packed = zlib.compress(np.ascontiguousarray(classes, np.int32).data, 1)
         return cls(classes.shape, packed, bool(classes.min() == classes.max()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Its classes, with 255 where a pixel is void or entered the frame."""
+        classes = self.classes()
+        return np.where(classes == _ENTERED, VOID, classes).astype(dtype or np.int32)
 
     def classes(self, shape: tuple[int, ...] | None = None) -> Array:
         """With `shape`, stretched to that."""
@@ -61,7 +67,7 @@ class Masks(InFrame):
     """
 
     name = "masks"
-    traits = frozenset({"share"})
+    traits = frozenset({"share", "masks", "overlap"})
     takes_threshold = True
 
     _gives_logits = False
@@ -123,6 +129,49 @@ class Masks(InFrame):
             agrees = np.any(found == expected[band], axis=0)
             expected[band] = np.where(seen, np.where(agrees, expected[band], found[0]), _ENTERED)
         return Mask.of(expected)
+
+    def pixel_counts(self, observed: Mask, expected: Mask) -> Array:
+        """For each class up to the highest: the pixels that both give it, those of `observed`, and of `expected`."""
+        wanted = expected.classes()
+        found, wanted = observed.classes(wanted.shape)[wanted != _ENTERED], wanted[wanted != _ENTERED]
+        if len(found) and not 0 <= found.min() <= found.max() <= MOST_CLASSES:
+            raise InvarianceError(f"a mask holds classes from {found.min()} to {found.max()}. Number them from 0.")
+        size = max(found.max(initial=0), wanted.max(initial=0)) + 1
+        return np.column_stack([np.bincount(each, minlength=size) for each in (found[found == wanted], found, wanted)])
+
+    def overlap(self, observed: Array, expected: Array, focus: int | None) -> Array:
+        def dice(found: Array, wanted: Array) -> float:
+            ours, theirs = (
+                (each != 0 if focus is None else each == focus)[wanted != _ENTERED] for each in (found, wanted)
+            )
+            return 2 * np.sum(ours & theirs) / size if (size := ours.sum() + theirs.sum()) else np.nan
+
+        return np.array([dice(a.classes(), b.classes(a.shape)) for a, b in zip(observed, expected, strict=True)], float)
+
+    def blank(self, outputs: Array) -> Array | None:
+        blanks = {shape: Mask.of(np.zeros(shape, np.int32)) for shape in {mask.shape for mask in outputs}}
+        return objects(blanks[mask.shape] for mask in outputs)
+
+    def focus_of(self, name: str | None, k: int | None) -> int | None:
+        return int(name) if name and name.isdecimal() and not self.classes else super().focus_of(name, k)
+
+    def read_labels(self, labels: Column) -> Array:
+        indices = {old: self.focus_of(new, None) or 0 for old, new in self.options.label_map.items()}
+        masks, values = [], set()
+        for label in labels:
+            classes = mask_label(label, self.options.folder, indices)
+            values.update(np.unique(classes).tolist())
+            masks.append(Mask.of(classes if len(self.classes) > VOID else np.where(classes == VOID, _ENTERED, classes)))
+        if VOID in values and values <= {0, VOID}:
+            raise InvarianceError(
+                "its masks hold only 0 and 255, and 255 marks void pixels. If it is the foreground, write "
+                "`label_map: {255: 1}`."
+            )
+        if self.classes and max(values - {VOID}, default=0) >= len(self.classes):
+            raise InvarianceError(
+                f"its masks hold the class {max(values - {VOID})}, and model.classes names {len(self.classes)}."
+            )
+        return objects(masks)
 
     def export(self, outputs: Array) -> Array:
         return objects(mask.classes() for mask in outputs)

@@ -10,9 +10,9 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed, plural, shortened, unknown
-from pytest_invariance.data.columns import objects, python_value, untensored
+from pytest_invariance.data.columns import Column, objects, python_value, untensored
 from pytest_invariance.data.dataset import Batch
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.outputs.base import Followed, OutputKind
 from pytest_invariance.outputs.raw import require_rows
 from pytest_invariance.positions.text import Splice, TextMotion, spliced
@@ -106,12 +106,22 @@ class _Trail:
         return origins == {_INSERTED} or _UNMAPPED in origins
 
 
+class GoldSpans(frozenset[Span]):
+    """A row's right spans after an edit, which knows where in the new text it cannot judge a span."""
+
+    trail: _Trail
+
+    def judged(self, found: frozenset[Span]) -> frozenset[Span]:
+        return frozenset(span for span in found if span in self or not self.trail.says_nothing_of(span))
+
+
 class Spans(OutputKind):
     """A list of `{start, end, label}`, in characters. Partners are equal in all three, and both sides' spans count."""
 
     name = "spans"
-    traits = frozenset({"decision", "share"})
+    traits = frozenset({"decision", "share", "spans"})
     space = "text"
+    has_placed_labels = True
     discrete = True
 
     def read(self, raw: Any, count: int) -> Array:
@@ -180,9 +190,34 @@ class Spans(OutputKind):
         alone = frozenset() if other is None else output - other
         if not alone:
             return ShownOutput(text=listed(sorted(output), most=4) or "no spans")
-        matched = len(output) - len(alone)
+        others = len(output) - len(alone)
         text = f"no partner: {listed(sorted(alone), most=4)}"
-        return ShownOutput(text=f"{text} ({matched} matched)" if matched else text)
+        return ShownOutput(text=f"{text}; {plural(others, 'other span')} alike on both sides" if others else text)
+
+    def read_labels(self, labels: Column) -> Array:
+        names = self.options.label_map
+        rows = super().read_labels(labels)
+        return objects(
+            frozenset(replace(span, label=names.get(span.label, span.label)) for span in row) for row in rows
+        )
+
+    def labels_in(self, labels: Array, batch: Batch) -> Array:
+        with about("a label, read as an output"):
+            return self.located(labels, batch)
+
+    def carry_labels(self, labels: Array, motions: Sequence[Sequence[Any]]) -> Array:
+        def carried(spans: frozenset[Span], steps: Sequence[Any]) -> GoldSpans:
+            trail = _Trail(spans, steps)
+            gold = GoldSpans(trail.spans)
+            gold.trail = trail
+            return gold
+
+        return objects(map(carried, labels, motions))
+
+    def focus_of(self, name: str | None, k: int | None) -> int | None:
+        """Its labels are whatever the spans say, so the list of them grows as checks name them."""
+        self.classes += [name] if name is not None and name not in self.classes else []
+        return super().focus_of(name, k)
 
     def export(self, outputs: Array) -> Array:
         def exported(span: Span) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def room_text(result: Result) -> str:
 
 def evidence_text(result: Result) -> str:
     """What the value rests on: its rows, and its bound on the side of the limit."""
-    rows = plural(result.rows, "group" if result.counts_groups else "row")
+    rows = plural(result.rows, result.counts)
     if result.extremes:
         rows = f"{extremes_text(result)}, {rows}"
     if change := difference_of(result):

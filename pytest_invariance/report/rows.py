@@ -13,6 +13,11 @@ _LONGEST_OUTPUT = 400
 
 
 def row_lines(row: ShownRow, width: int) -> list[Line]:
+    note = textwrap.wrap(printable(row.note or ""), max(width - 10, 60), max_lines=8)
+    return [*_diff_lines(row, width), *(Line(f"    {text}") for text in note)]
+
+
+def _diff_lines(row: ShownRow, width: int) -> list[Line]:
     if row.before is None:
         return []
     changed = [change for change in row.inputs if change.after is not None]
@@ -29,6 +34,7 @@ def row_lines(row: ShownRow, width: int) -> list[Line]:
         ("-", old or "as it is", row.before, "red") if row.after else (" ", "model", row.before, "red"),
         ("+", new or "model varied", row.after, "green"),
         (" ", "expected", row.expected, None),
+        (" ", "label", getattr(row, "truth", None), None),
         (" ", "baseline", getattr(row, "baseline", None), None),
     ]
     shown = [

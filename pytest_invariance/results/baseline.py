@@ -20,6 +20,8 @@ class Packed(StoredModel):
 
     shape: list[int]
     data: str
+    parts: Packed | None = None
+    """For scores of unequal length, all of them in a row. The array is then their lengths, or -1."""
 
 
 class CheckRecord(StoredModel):
@@ -55,5 +57,5 @@ def read_records(path: Path) -> dict[str, CheckRecord]:
 
 def write_records(path: Path, new: Mapping[str, CheckRecord]) -> None:
     """Keeps the other checks' records, and replaces the file in one step."""
-    content = RecordFile(format=FORMAT, checks={**read_records(path), **new}).model_dump()
+    content = RecordFile(format=FORMAT, checks={**read_records(path), **new}).model_dump(exclude_none=True)
     write_atomically(path, json.dumps(content, indent=1, sort_keys=True).encode() + b"\n")

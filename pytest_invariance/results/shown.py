@@ -62,3 +62,5 @@ class ShownRow(StoredModel):
     """None in a check that varies nothing."""
     expected: ShownOutput | None = None
     change: float | None = None
+    note: str | None = None
+    """What differs between its outputs, where they do not show it."""

@@ -62,8 +62,8 @@ class Result(StoredModel):
     is_band: bool = False
     """Whether its slice has a natural order among its neighbours, which is that of the results."""
     rows: int
-    counts_groups: bool = False
-    """Whether `rows` is a number of groups, each counted by its worst row."""
+    counts: str = "row"
+    """What `rows` is a number of: rows, groups or queries."""
     value: float | None
     lower: float | None = None
     upper: float | None = None
@@ -117,6 +117,8 @@ class Example(ShownRow):
     label: str | None = None
     slice: str | None = None
     baseline: ShownOutput | None = None
+    truth: ShownOutput | None = None
+    """The label, where it is shown as an output is."""
 
 
 class Move(StoredModel):

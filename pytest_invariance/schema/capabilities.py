@@ -12,6 +12,7 @@ OF_THE_CHECK = {
     "labels": "the right answers. Name their column in data.label",
     "costs": "the check's `costs: {true class: {decided class: cost}}`",
     "k": "the check's `k`",
+    "query": "the column of queries in data.query",
     "baseline": "another model to compare with. Add a `baseline` to the contract",
     "live baseline": "another model's outputs. Add a `baseline` that is not `recorded`",
     "search": "`search: {examples: 200}` on the check",
@@ -27,8 +28,12 @@ OF_THE_OUTPUT = {
     "values": "`output: values`",
     "intervals": "`output: intervals`",
     "text": "`output: text`",
+    "masks": "`output: masks`",
+    "boxes": "`output: boxes`",
+    "ranking": "`output: ranking`, model.corpus, or scores with data.query",
+    "overlap": "`output: masks` or `ranking`, or scores with data.query",
 }
-# An output may also have the trait "share": its change is from 0 to 1.
+# An output may also have the traits "spans", and "share": its change is from 0 to 1.
 
 
 def unmet(subject: str, needs: Collection[str], has: Collection[str], known: dict[str, str]) -> str | None:

@@ -47,6 +47,8 @@ class Population:
     groups: Array | None = None
     """Rows of one group, such as one patient's, are not independent."""
     weights: Array | None = None
+    queries: Array | None = None
+    """The rows of one query are ranked against each other."""
     across: Partition | None = None
     """The groups that a gap or a ratio compares."""
 

@@ -63,6 +63,11 @@ class Edit:
         """The rows that are evidence: those that it changed, or all where it was not meant to change any."""
         return self.after.differs_from(self.before) if self.chain.edits_rows else np.ones(len(self), bool)
 
+    def motions(self) -> list[tuple[Any, ...]]:
+        """For each row, how each step that moves something moved its positions."""
+        by_step = [step.motions(before, draws) for step, draws, before, _ in self if step.moves != "nothing"]
+        return list(zip(*by_step, strict=True))
+
     def drawn(self, index: int) -> dict[str, Any]:
         """One row's values of the parameters that vary."""
         found = {

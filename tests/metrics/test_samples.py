@@ -112,7 +112,6 @@ def test_ragged_scores_are_judged_and_explained(ragged):
     assert [example.row for example in verdict.examples] == [2, 3, 0]
 
 
-def test_ragged_scores_compare_with_a_live_baseline_and_are_not_recorded(ragged):
+def test_ragged_scores_compare_with_a_live_baseline(ragged):
     (result,) = ragged("max_regression: {mean_item: 0}", "baseline: {predict: old:predict}").results
     assert (result.status, result.regression.worse_by) == ("fail", 2 - 1)
-    assert "cannot be recorded" in ragged("max_regression: {mean_item: 0}", "baseline: {recorded: b.json}").error

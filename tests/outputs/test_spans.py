@@ -62,8 +62,8 @@ def test_lost_and_new_spans_both_count_and_are_named(repo):
     tagger(repo)
     verdict = repo.verdict(f"nuisance: {{replace_words: {{Ann: annie, city: Rome}}}}, {FOLLOWS}", MODEL, TEXT)
     assert (value(verdict, "flip_rate"), value(verdict, "mean_change")) == (1, 0.5)
-    assert 'no partner: NAME "Rome" at 12:16 (1 matched)' in printed(verdict)
-    assert 'no partner: NAME "annie" at 0:5 (1 matched)' in printed(verdict)
+    assert 'no partner: NAME "Rome" at 12:16; 1 other span alike on both sides' in printed(verdict)
+    assert 'no partner: NAME "annie" at 0:5; 1 other span alike on both sides' in printed(verdict)
 
 
 def test_a_span_that_grows_into_inserted_text_has_changed(repo):

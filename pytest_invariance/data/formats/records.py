@@ -73,6 +73,7 @@ def _rows_of(whole: dict[str, Any], usage: Usage) -> list[dict[str, Any]]:
     raise InvarianceError(
         f"it is one JSON object, with the keys {listed(whole, cell)}, and not a list of rows. Save one object a row, "
         "or pick the rows out in a function, and name that in data.load."
+        + (" For COCO, name the folder of its images in data.images." if "annotations" in whole else "")
     )
 
 

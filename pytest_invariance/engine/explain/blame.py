@@ -46,7 +46,8 @@ class Explanation:
 
 
 def explain_failure(plan: Plan, table: ScoreTable, failed: Result) -> Explanation:
-    metric, entries = table.metrics[failed.metric], _within(table, failed.slice)
+    metric = table.metrics[failed.metric]
+    entries = _within(table.combined_by(metric) or table, failed.slice)
     if isinstance(metric, BetweenGroups) and failed.extremes:
         entries = _of_the_worst_group(entries, metric, failed)
     blame, shift = _blame_of(entries, failed), _net_shift(entries, metric)

@@ -12,6 +12,7 @@ from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer
 from pytest_invariance.engine.measure.table import ScoreTable
 from pytest_invariance.expectations.base import Same
+from pytest_invariance.metrics.base import Observations
 from pytest_invariance.results.shown import InputChange, ShownOutput, ShownRow
 from pytest_invariance.results.verdict import Example
 from pytest_invariance.schema.fields import name_of
@@ -51,13 +52,29 @@ def _with_contents(
                 label=_label(scorer, pair, index),
                 baseline=_baselines_output(theirs, pair, index, scorer.focus) if theirs else None,
             )
+            if scorer.kind.has_placed_labels and pair.after.given_labels is not None:
+                _draw_label(found[at], scorer, pair.after, index, pictures=at < MOST_PICTURED)
+            output = pair.after.outputs[index]
+            if theirs and (change := scorer.kind.show_change(theirs.after.outputs[index], output, scorer.focus)):
+                found[at].note = "; ".join(filter(None, [found[at].note, f"against the baseline, {change}"]))
     return [found[at] for at in sorted(found)]
+
+
+def _draw_label(example: Example, scorer: Scorer, seen: Observations, index: int, *, pictures: bool) -> None:
+    """The label and the output each show what the other lacks."""
+    output, label = seen.outputs[index], seen.labels[index]
+    hidden = {} if pictures else {"mask": None}
+    truth, shown = (
+        scorer.kind.show(*pair, scorer.focus).model_copy(update=hidden) for pair in [(label, output), (output, label)]
+    )
+    example.truth = truth
+    example.before = example.before if example.after else shown
 
 
 def _baselines_output(theirs: OutputPair, own: OutputPair, index: int, focus: int | None) -> ShownOutput:
     """Before and after, where there is a transform: how it moved is what the model is compared with."""
     kind, comparison = theirs.after.kind, own.after.given_comparison
-    focus = comparison.focus if comparison else focus
+    focus = focus if comparison is None or comparison.focus is None else comparison.focus
     after = kind.show(theirs.after.outputs[index], own.after.outputs[index], focus)
     if not own.edit.chain:
         return after
@@ -73,16 +90,18 @@ def drawn_values(edit: Edit, index: int) -> dict[str, Any]:
     }
 
 
-def _id_of(data: Dataset, row: int) -> str | None:
+def id_of(data: Dataset, row: int) -> str | None:
     value = python_value(data.cells(data.id)[row]) if data.id else None
     return None if is_gap(value) else shortened(name_of(value), 200)
 
 
 def _label(scorer: Scorer, pair: OutputPair, index: int) -> str | None:
+    if scorer.kind.has_placed_labels and pair.after.given_labels is not None:
+        return None
     if pair.after.given_labels is not None:
         return shortened(scorer.kind.show_label(pair.after.labels[index]), 400)
     column = scorer.plan.labels
-    value = python_value(column.mapped(pair.edit.before.rows[[index]])[0]) if column else None
+    value = python_value(column.for_kind(scorer.kind, pair.edit.before.rows[[index]])[0]) if column else None
     return shortened(str(value)) if pd.api.types.is_scalar(value) and not pd.isna(value) else None
 
 
@@ -97,7 +116,7 @@ def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool =
 
     row = ShownRow(
         row=int(pair.edit.before.rows[index]),
-        id=_id_of(scorer.plan.data, pair.edit.before.rows[index]),
+        id=id_of(scorer.plan.data, pair.edit.before.rows[index]),
         parameters=drawn_values(pair.edit, index),
         inputs=input_changes(pair.edit, index, pictures=pictures),
     )
@@ -110,9 +129,10 @@ def render_row(scorer: Scorer, pair: OutputPair, index: int, *, pictures: bool =
     same = isinstance(scorer.check.expectation, Same)
     expected = None if comparison.expected is None else comparison.expected[index]
     amount = float((comparison.change if comparison.effect is None else comparison.effect)[index])
-    row.before = show(clean, observed if same else None, comparison.focus)
-    row.after = show(observed, expected, comparison.focus)
-    row.expected = None if same or expected is None else show(expected, observed, comparison.focus)
+    focus = scorer.focus if comparison.focus is None else comparison.focus
+    row.before, row.after = show(clean, observed if same else None, focus), show(observed, expected, focus)
+    row.expected = None if same or expected is None else show(expected, observed, focus)
+    row.note = None if expected is None else kind.show_change(expected, observed, focus)
     row.change = amount if np.isfinite(amount) else None
     return row
 

@@ -39,6 +39,8 @@ def upper_limits(limits: Sequence[Limit], metrics: Mapping[str, Metric]) -> list
         metric, limit = metrics.get(info.name), value if rule == "max" else 1 - value
         if rule not in ("max", "min") or not (isinstance(metric, Mean) and metric.bounded) or limit <= 0:
             return None
+        if metric.covers_unchanged_rows:
+            return None
         found.append(UpperLimit(metric, limit, rule == "min"))
     return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pytest_invariance._support.lazy import Array, np
@@ -11,6 +12,7 @@ from pytest_invariance.contract.contract import Check, Limit
 from pytest_invariance.contract.spec import Evidence
 from pytest_invariance.engine.judge.slice_judge import ALPHA, REFERENCE_ROLES, JudgedSlice, SliceJudge, past
 from pytest_invariance.engine.measure.table import ScoreTable, Tally, worst_cases
+from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.verdict import Result, ResultStatus
 from pytest_invariance.stats.sample import Sample
 
@@ -34,7 +36,7 @@ def judge(
                     parts = {role: worst_cases(part, metric, worst_of) for role, part in parts.items()}
                 theirs = {rule: parts[role] for rule, role in roles.items()}
                 result = SliceJudge(metric, evidence, slice_).result(parts["model"], own_limits, theirs)
-                result.counts_groups = worst_of == "group"
+                result.counts = "group" if worst_of == "group" else metric.counts
                 if not (metric.compares_groups and slice_.name and result.value is None):  # it may hold one group
                     results.append(result)
     return results
@@ -88,3 +90,17 @@ def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
     if check.role == "signal" and not tally.any_moved:
         return ["The signal moved the output on no row: the model ignores it, or the edit never reaches the model."]
     return []
+
+
+def refuse_limits_that_blanks_meet(table: ScoreTable, check: Check) -> None:
+    """Where the background swamps a small object, a model that lost it would change too few pixels to be noticed."""
+    blanks = {name: scores for (role, name), scores in table.scores.items() if role == "blank"}
+    if not (blanks and table.tally.any_output):
+        return
+    table = replace(table, scores={key: blanks.get(key[1], scores) for key, scores in table.scores.items()})
+    results = judge(table, check.limits, "observed", check.spec.worst_of)
+    if not any(result.breaks_check for result in results):
+        raise InvarianceError(
+            f"blank masks would meet this limit, with a {results[0].metric} of {results[0].value:.3g}, since most "
+            "pixels are background. Limit the foreground, as in `min: {overlap: 90%}`, or `dice` if there are labels."
+        )

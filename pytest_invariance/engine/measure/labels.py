@@ -32,6 +32,10 @@ class LabelColumn:
         codes, values = pd.factorize(self.data.cells(self.name)[rows])
         return objects([*map(self._mapped_name, map(name_of, values.tolist())), None])[codes]
 
+    def for_kind(self, kind: OutputKind, rows: Array) -> Column:
+        """A label that holds several classes is mapped by its kind."""
+        return self.data.column(self.name)[rows] if kind.has_placed_labels else self.mapped(rows)
+
     def _mapped_name(self, name: str) -> str:
         """In any case: a file's `true` is read as True."""
         label_map = self.label_map or {}
@@ -54,13 +58,16 @@ class LabelColumn:
                     f"there is no label on {named_rows(gaps)}. Label them, or leave them out with "
                     f"`where: {{{self.name}: {{missing: false}}}}`."
                 )
-            stored = distinct(self.data.cells(self.name)) if self.label_map else []
+            stored = distinct(self.data.cells(self.name)) if self.label_map and not kind.has_placed_labels else []
             if stored and not any(class_key(name_of(value)) in self._folded_map for value in stored):
                 raise InvarianceError(f"no key of data.label_map is among its values: {listed(stored, cell)}.")
             try:
-                return kind.read_labels(self.mapped(present))[np.searchsorted(present, rows)]
+                whole: Array = self.data.derived(
+                    ("labels", self.name, kind), lambda: kind.read_labels(self.for_kind(kind, present))
+                )
+                return whole[np.searchsorted(present, rows)]
             except InvarianceError:
-                return kind.read_labels(self.mapped(rows))
+                return kind.read_labels(self.for_kind(kind, rows))
 
     def aliases(self, classes: list[str]) -> dict[str, list[Any]]:
         """For filters: the stored values that each class's name stands for."""

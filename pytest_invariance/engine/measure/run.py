@@ -57,6 +57,8 @@ def _table_of(scorer: Scorer, pair: OutputPair, draw: int, baseline: Baseline, n
         "untransformed": {name: scores_of(metrics[name], pair.before) for name in names if name in degraded},
         "baseline": baseline.scores(pair, theirs, draw, [name for name in scorer.compared_metrics if name in names]),
     }
+    if (pair.edit.chain or theirs) and (blank := scorer.on_blanks(seen, theirs)):
+        by_role["blank"] = {name: scores_of(metrics[name], blank) for name in names}
     scores = {(role, name): values for role, own in by_role.items() for name, values in own.items()}
     return ScoreTable(scorer.plan.population, metrics, rows, np.full(len(rows), draw, np.int16), scores)
 

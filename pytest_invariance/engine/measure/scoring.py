@@ -12,14 +12,14 @@ from pytest_invariance._support.usercode import guarded, is_built_in
 from pytest_invariance.contract.compatibility import require_output
 from pytest_invariance.data.columns import objects
 from pytest_invariance.engine.measure.plan import Plan
+from pytest_invariance.engine.measure.slices import require_whole_queries
 from pytest_invariance.engine.measure.table import Tally
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.expectations.base import Same, compared
 from pytest_invariance.metrics.base import Metric, MetricOptions, Observations
 from pytest_invariance.metrics.decisions import decisions_behind
 from pytest_invariance.models.predictor import Predictor
 from pytest_invariance.outputs.base import Tolerance
-from pytest_invariance.outputs.classes import class_index
 from pytest_invariance.transforms.chain import Edit
 from pytest_invariance.transforms.model.base import ModelTransform
 
@@ -67,13 +67,14 @@ class Scorer:
         self.device = predictor.profile.device
         require_output(self.check, type(self.kind))
         spec = self.check.spec
-        self.focus = None if spec.focus is None else class_index(self.kind.classes, spec.focus)
-        options = MetricOptions(self.focus, spec.bins, spec.costs, spec.k)
+        self.focus = self.kind.focus_of(spec.focus, spec.k)
+        options = MetricOptions(self.focus, spec.bins, spec.costs, spec.k, spec.focus)
+        classes = {name: metric.for_output(self.kind.traits) for name, metric in self.check.metrics.items()}
         self.metrics = {
-            name: metric(self.kind, options)
-            for name, metric in self.check.metrics.items()
-            if issubclass(metric, Metric)
+            name: metric(self.kind, options) for name, metric in classes.items() if issubclass(metric, Metric)
         }
+        if ranked := [name for name, metric in self.metrics.items() if "query" in metric.needs]:
+            require_whole_queries(plan.population, ranked[0])
         self.compared_metrics = self.check.compared_metrics
         """With those that have no limit, and let a failure count the decisions that changed."""
         for metric in filter(None, [decisions_behind(self.metrics[name]) for name in self.compared_metrics]):
@@ -95,6 +96,23 @@ class Scorer:
             kind.scale(baseline), self._finest, kind.moved_scale(outputs, baseline)
         )
         return compared(kind, outputs, baseline, Tolerance(rounding, relative=self.check.spec.relative)).change
+
+    def on_blanks(self, seen: Observations, baseline: Observations | None) -> Observations | None:
+        """As if the model had answered the edited rows with nothing, where only a change is limited."""
+        metrics, comparison, kind = self.metrics.values(), seen.given_comparison, self.kind
+        if self.check.spec.search or any(
+            each.needs & {"labels", "overlap"} or not is_built_in(each) for each in metrics
+        ):
+            return None
+        if (blank := kind.blank(seen.outputs)) is None:
+            return None
+        if comparison is not None and comparison.expected is not None:
+            comparison = compared(
+                kind, blank, comparison.expected, Tolerance(np.zeros(len(blank)), self.check.spec.tolerance)
+            )
+        return Observations(
+            kind, blank, None, comparison, self.difference(blank, baseline.outputs) if baseline else None
+        )
 
     def _refuse_limits_within_rounding(self) -> None:
         """Changes up to the declared rounding count as zero. A limit of 0 says so, and a finer one hides them."""
@@ -145,6 +163,8 @@ class Scorer:
     def compare(self, edit: Edit, clean: Array, observed: Array) -> OutputPair:
         kind, expectation = self.kind, self.check.expectation
         labels = None if self.labels is None else self.labels[np.searchsorted(self.plan.rows, edit.before.rows)]
+        with about(f"{self.plan.data.name}, column {self.plan.labels and self.plan.labels.name}"):
+            labels = None if labels is None else kind.labels_in(labels, edit.before)
         before = Observations(kind, clean, labels)
         if not edit.chain:
             return OutputPair(edit, before, before, np.zeros(len(edit), bool))

@@ -22,7 +22,7 @@ from pytest_invariance.data.inputs.cells import (
 from pytest_invariance.engine.measure.bands import bands_of, ordered
 from pytest_invariance.errors import InvarianceError, about, located
 from pytest_invariance.schema.fields import folded, name_of
-from pytest_invariance.stats.sample import Partition
+from pytest_invariance.stats.sample import Partition, Population
 from pytest_invariance.transforms.text.matching import any_of
 
 MOST_SLICES = 5_000
@@ -124,3 +124,18 @@ def _names_of(values: Column) -> list[str]:
         MISSING if gap else shortened(text.removesuffix(" 00:00:00"), 200)
         for gap, text in zip(is_missing(values), texts, strict=True)
     ]
+
+
+def require_whole_queries(population: Population, metric: str) -> None:
+    if population.queries is None:
+        raise InvarianceError(f"{metric} of scores needs the column that they are ranked within, in data.query.")
+    covered = population.partitions[0].codes >= 0
+    for partition in filter(None, [*population.partitions[1:], population.across]):
+        pairs = pd.DataFrame(
+            {"query": population.queries[covered], "slice": partition.codes[covered]}
+        ).drop_duplicates()
+        if len(split := pairs["slice"][pairs.duplicated("query", keep=False)]):
+            raise InvarianceError(
+                f"the slice {partition.names[split.max()]} holds only a part of some query, and {metric} is of whole "
+                "queries. Slice by a column that is the same on all of a query's rows."
+            )

@@ -11,8 +11,8 @@ from pytest_invariance.data.columns import joined
 from pytest_invariance.metrics.base import Metric
 from pytest_invariance.stats.sample import Population, Sample
 
-Role = Literal["model", "baseline", "untransformed"]
-"""Whose outputs a score is for. `untransformed` is the model on the clean rows."""
+Role = Literal["model", "baseline", "untransformed", "blank"]
+"""Whose outputs a score is for. `untransformed` is the model on the clean rows, and `blank` one that finds nothing."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,21 @@ class ScoreTable:
         own = [ScoreTable(self.population, self.metrics, p.row, p.draw, {k: p.scores[k] for k in keys}) for p in parts]
         return self.concat(own)
 
+    def combined_by(self, metric: Metric) -> ScoreTable | None:
+        """For a metric of several rows at once, such as those of a query: a table with one entry for each such set."""
+        if "query" not in metric.needs or not len(table := self.covered_by(metric)):
+            return None
+        if table.scores["model", metric.name].ndim == 1:  # combined already
+            return table
+        found = {
+            key: metric.combine(table.row, table.draw, scores, self.population)
+            for key, scores in table.scores.items()
+            if key[1] == metric.name
+        }
+        entries, _ = found["model", metric.name] or ((), ())
+        scores = {key: own[1] for key, own in found.items() if own}
+        return ScoreTable(self.population, self.metrics, table.row[entries], table.draw[entries], scores)
+
     @property
     def severity(self) -> Array:
         return np.zeros(len(self)) if self.details.severity is None else self.details.severity
@@ -135,7 +150,7 @@ class ScoreTable:
 
     def by_row(self, metric: Metric, role: Role = "model", *, pooled: bool = False) -> Sample:
         """The scores with each row's draws `pooled`, or reduced as the metric says. Uncounted rows are still in it."""
-        table = self.covered_by(metric)
+        table = self.combined_by(metric) or self.covered_by(metric)
         rows, scores = reduce_draws(table.row, table.by_entry(metric, role), "pool" if pooled else metric.over_draws)
         return Sample(scores, rows, self.population)
 

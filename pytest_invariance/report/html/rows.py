@@ -127,8 +127,8 @@ def _sides(row: ShownRow, old: list[InputView], new: list[InputView]) -> Iterato
     yield Side("before" if row.after else "model", old, row.before, was)
     if row.after:
         yield Side("after", new, row.after, now)
-    for name in ("expected", "baseline"):
-        if output := getattr(row, name, None):
+    for name, key in [("expected", "expected"), ("label", "truth"), ("baseline", "baseline")]:
+        if output := getattr(row, key, None):
             drawn = _is_drawn(output)
             yield Side(name, [view for view in new if drawn and view.shown.image], output, [piece(output.text)])
 

@@ -14,7 +14,7 @@ from pytest_invariance.models.formats.huggingface.source import ModelFiles
 from pytest_invariance.models.formats.huggingface.task import Classifier, Task
 
 _CLASS_TOKENS = ("cls_token", "class_embedding")
-_FAINTEST_BOX = 0.01  # `output: boxes` applies the real cut-off, and a lower one for partners
+_FAINTEST_BOX = 0  # `output: boxes` applies the cut-offs, and average precision has none
 
 
 class ImageTask(Task):
