@@ -29,6 +29,8 @@ from pytest_invariance.transforms.chain import Chain
 
 MOST_ITEMS = 10_000
 BUILT_IN_CONTROLS = ("constant", "overconfident")
+EVERY_ROW = {"min": {"rows": 1}}
+"""A check that any model and data allow."""
 
 
 def read_contract(path: Path, registry: Registry) -> Contract:
@@ -37,7 +39,26 @@ def read_contract(path: Path, registry: Registry) -> Contract:
         return contract_from(document, path, hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest(), registry)
 
 
-def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: Registry) -> Contract:
+def read_with_any_checks(path: Path, registry: Registry) -> Contract:
+    """A contract, or a file with no checks. Either way it gains `EVERY_ROW`, as its last check."""
+    document, _ = read_extended(path)
+    with located(SourceLine(path, 1)):
+        own = _Section(document)("checks") if document.get("checks") else {}
+        checks = YamlMap(own, {"(every row)": EVERY_ROW})
+        document = YamlMap(document, without=["controls"]).put("checks", checks, place_of(document, "checks"))
+        return contract_from(document, path, "", registry, may_idle=True)
+
+
+def read_check(contract: Contract, name: str, keys: dict[str, Any], registry: Registry) -> Check:
+    """One more check on a contract's model and data, with none of its slices."""
+    (check,) = _CheckReader(registry, contract.model, contract.data, (), "observed", None).read(name, keys, None)
+    return check
+
+
+def contract_from(
+    document: dict[Any, Any], path: Path, digest: str, registry: Registry, *, may_idle: bool = False
+) -> Contract:
+    """`may_idle` allows a baseline that no check uses."""
     spec = validated(ContractSpec, document, "", None)
     section = _Section(document)
     metrics = _read_metrics(section("metrics"), registry) if "metrics" in document else {}
@@ -67,7 +88,7 @@ def contract_from(document: dict[Any, Any], path: Path, digest: str, registry: R
         metrics=metrics,
         document=document,
     )
-    if contract.baseline and not (contract.lineage or any(check.needs_baseline for check in checks)):
+    if contract.baseline and not (may_idle or contract.lineage or any(check.needs_baseline for check in checks)):
         raise ContractError(
             "no check uses the `baseline`, so nothing would be compared with it. Add a limit such as "
             "`max_regression: {accuracy: 1%}`, or remove the baseline (under `extends`, write `baseline: null`).",

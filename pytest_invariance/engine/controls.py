@@ -72,6 +72,10 @@ def _overconfident(predictor: Predictor, plan: Plan) -> Distortion:
 _BUILT_IN = {"constant": _constant, "overconfident": _overconfident}
 
 
+def constant_of(predictor: Predictor, plan: Plan) -> Predictor:
+    return _Distorted(predictor, _constant(predictor, plan))
+
+
 def _verdict_on(session: ContractSession, control: Control, check: Check) -> Verdict:
     plan, predictor = session.plan(check), session.predictor(check, control.model)
     if control.built_in:

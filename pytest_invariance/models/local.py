@@ -17,6 +17,7 @@ from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.formats.objects import adopt_in_place_of
+from pytest_invariance.models.meter import about_to_send
 from pytest_invariance.models.predictor import Profile, Visibility
 from pytest_invariance.models.readings import ReadingFinder
 from pytest_invariance.outputs.base import OutputKind
@@ -204,6 +205,7 @@ class LocalPredictor:
             )
 
     def _read(self, batch: Batch, keep_raw: list[tuple[Any, int]] | None) -> Array:
+        about_to_send(len(batch))
         raw = self.model.predict(batch, self._select)
         if keep_raw is not None:
             keep_raw.append((raw, len(batch)))

@@ -44,7 +44,7 @@ def test_weights_and_a_table_give_a_first_useful_failure(repo, table, capsys):
     text, verdicts = drafted(repo, "model.pt", "data.csv")
     assert {name: verdict.status for name, verdict in verdicts.items()} == {
         "ignores-sex": "fail",
-        "survives-measurement-error": "pass",
+        "survives-slight-noise-in-x": "pass",
         "accurate": "pass",
         "calibrated": "pass",
         "control[constant]": "pass",
@@ -55,7 +55,8 @@ def test_weights_and_a_table_give_a_first_useful_failure(repo, table, capsys):
         "classes: [no, yes]",
         "owner",
         "slices: [sex]",
-        "`observed`",
+        "# survives-a-missing-cell-in-x:",
+        "Suspect: it is a",
     ]:
         assert words in text
     assert "Next: pytest model.contract.yaml" in capsys.readouterr().out
@@ -79,7 +80,7 @@ def test_text_and_a_regression(repo):
     )
     repo.model("[len(text) * 1.5 for text in d]")
     text, verdicts = drafted(repo, "model:predict", "data.csv")
-    assert list(verdicts) == ["survives-a-typo", "ignores-mentions", "ignores-names", "accurate", "control[constant]"]
+    assert (verdicts["survives-a-link-at-the-end"].status, verdicts["survives-lower-case"].status) == ("fail", "pass")
     assert "output: values" in text
     assert "mae" in text
 
@@ -97,11 +98,29 @@ def test_a_folder_of_images(repo):
     assert "classes: [dark, light]" in text
 
 
+@pytest.mark.parametrize(
+    ("expression", "metric"), [("1 / (1 + np.exp(4 - 1.5 * d.x))", "auc"), ("1 * (d.x > 1.5)", "recall")]
+)
+def test_on_imbalanced_data_the_limit_is_one_that_a_constant_fails(repo, expression, metric):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    repo.table(x=x, label=1 * (rng.random(3000) < 1 / (1 + np.exp(4 - 1.5 * x))))
+    repo.model(expression)
+    output = "probabilities" if metric == "auc" else "labels"
+    text, verdicts = drafted(repo, "model:predict", "data.csv", "--output", output)
+    assert f"min: {{{metric}:" in text
+    assert (verdicts["accurate"].status, verdicts["control[constant]"].status) == ("pass", "pass")
+
+
 def test_arrays(repo):
     x = np.random.default_rng(0).normal(size=(50, 5))
     np.savez("data.npz", x=x, y=x.argmax(1))
     repo.model("d")
-    assert list(drafted(repo, "model:predict", "data.npz")[1]) == ["survives-noise", "accurate", "control[constant]"]
+    assert list(drafted(repo, "model:predict", "data.npz")[1]) == [
+        "survives-slight-noise",
+        "accurate",
+        "control[constant]",
+    ]
 
 
 @pytest.fixture
@@ -191,7 +210,7 @@ def test_a_hugging_face_classifier_and_a_tsv(repo):
     repo.write("dev.tsv", "label\ttext_a\n" + "".join(f'{n % 2}\tMaria saw "film {n} twice\n' for n in range(20)))
     text, verdicts = drafted(repo, "model", "dev.tsv")
     assert "input: text_a" in text
-    assert {"survives-a-typo", "accurate"} <= verdicts.keys()
+    assert {"survives-one-typo", "accurate"} <= verdicts.keys()
 
 
 def test_an_npz_of_images(repo):
@@ -213,7 +232,7 @@ def test_a_folder_of_sounds(repo):
             soundfile.write(f"sounds/{name}/{index}.wav", level * np.sin(np.arange(800) / (index + 2)), 8000)
     repo.model("['roar' if np.abs(wave).max() > 0.1 else 'hum' for wave in d]")
     verdicts = drafted(repo, "model:predict", "sounds")[1]
-    assert {"ignores-volume", "survives-hiss"} <= verdicts.keys()
+    assert {"survives-a-change-of-volume", "survives-faint-hiss"} <= verdicts.keys()
     assert value(verdicts["accurate"], "accuracy") == 1
 
 

@@ -1,4 +1,4 @@
-"""Drafts a commented contract for a model and a data file. It never overwrites a file."""
+"""Scans a model on a data file, and drafts a commented contract. It never overwrites a file."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pytest_invariance._support.usercode import guarded
 from pytest_invariance.cli.init.choose import DraftChooser
 from pytest_invariance.cli.init.flags import DATA_FLAGS, MODEL_FLAGS, worded_as_flags
 from pytest_invariance.cli.project import project_at
+from pytest_invariance.cli.scanning import add_scan_flags, scan_options
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.lines import as_text, paragraph
 from pytest_invariance.schema.yaml import parse_yaml, plain
@@ -41,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="any other key of model or data, such as model.weights=ema or data.csv.encoding=cp1252",
     )
+    add_scan_flags(parser)
 
 
 def _yaml(text: str, flag: str) -> Any:
@@ -75,8 +77,8 @@ def run(args: argparse.Namespace) -> None:
         raise InvarianceError(f"{file} exists already, and is left as it is. Name another file with --to.")
     project = project_at(file.parent)
     trials, (model, data) = DraftChooser(file, project), _given(args)
-    with worded_as_flags(trials.guesses), guarded("drafting the contract", ours=True):
-        text, left_out = trials.best(args.model, args.data, model, data)
+    with worded_as_flags(trials.guesses), guarded("drafting the contract", ours=True), scan_options(args) as options:
+        text, left_out, report = trials.best(args.model, args.data, model, data, options)
     try:
         with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
@@ -85,6 +87,7 @@ def run(args: argparse.Namespace) -> None:
     name = shown_path(file.absolute())
     said = [
         f"Wrote {name}. Each check is a claim that you, its owner, must confirm.",
+        *(f"  suspect: {each.title} ({each.suspect[0]})" for each in report.findings if each.suspect),
         *(f"  left out {check}: {why}" for check, why in left_out.items()),
     ]
     if why := project.why_not_collected(file):

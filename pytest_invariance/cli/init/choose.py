@@ -5,12 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_invariance.cli.init.claims import Claims
 from pytest_invariance.cli.init.draft import Draft
 from pytest_invariance.cli.init.source import source_keys
 from pytest_invariance.cli.init.survey import Fitted, Survey, folder_keys
 from pytest_invariance.cli.project import Project
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.formats.archives import kind_of
+from pytest_invariance.results.scan import ScanReport
+from pytest_invariance.scan.run import ScanOptions, scan
 
 _REMEMBER_COLUMNS = ("skops", "pickle", "lightgbm", "xgboost", "catboost", "mlflow")
 
@@ -18,6 +21,13 @@ _REMEMBER_COLUMNS = ("skops", "pickle", "lightgbm", "xgboost", "catboost", "mlfl
 class Drafted(NamedTuple):
     text: str
     left_out: dict[str, str]
+    report: ScanReport
+
+
+class _Runnable(NamedTuple):
+    draft: Draft
+    claims: Claims
+    guessed: dict[str, Any]
 
 
 class DraftChooser:
@@ -26,26 +36,36 @@ class DraftChooser:
         self.guesses: dict[str, Any] = {}
         """The keys that were guessed on the way to the error, if there is one."""
 
-    def best(self, source: str, path: Path, model: dict[str, Any], data: dict[str, Any]) -> Drafted:
-        """The first reading whose label can be scored, or else the first that runs. `model` and `data` are given."""
+    def best(
+        self, source: str, path: Path, model: dict[str, Any], data: dict[str, Any], options: ScanOptions
+    ) -> Drafted:
+        """`model` and `data` are the keys that were given."""
+        draft, claims, guessed = self._likeliest(source, path, model, data)
+        self.guesses |= guessed | draft.proposed
+        report = scan(draft.session, self.project.registry, options)
+        return Drafted(draft.text(claims, report, guessed), claims.left_out, report)
+
+    def _likeliest(self, source: str, path: Path, model: dict[str, Any], data: dict[str, Any]) -> _Runnable:
+        """The first reading whose label can be scored, or else the first that runs."""
         found = source_keys(source, model)
         if "factory" in found.keys() - model.keys():
             self.guesses["factory"] = found["factory"]
         model = found | model
-        unscored: list[Drafted] = []
+        unscored: list[_Runnable] = []
         failures: list[tuple[InvarianceError, dict[str, Any]]] = []
         for reading in self._readings(path, model, data):
             guessed = {key: value for key, value in reading.items() if key not in data}
             draft = Draft(self.file, self.project, model, {"path": path} | reading | data)
             draft.load()  # no other reading would fix a model that does not load
             try:
-                drafted = Drafted(draft.text(guessed), draft.left_out)
+                runnable = _Runnable(draft, draft.claims(), guessed)
             except InvarianceError as error:
                 failures.append((error, guessed | draft.proposed))
                 continue
-            if draft.session.data.label and "accurate" not in drafted.left_out:
-                return drafted
-            unscored.append(drafted)
+            with draft.session.open():
+                if runnable.claims.scores_its_labels():
+                    return runnable
+            unscored.append(runnable)
         if unscored:
             return unscored[0]
         likeliest, guessed = failures[0]

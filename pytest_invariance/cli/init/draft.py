@@ -1,25 +1,22 @@
-"""Tries each proposed check on a sample of the rows, and writes down those that can be measured."""
+"""One reading of the model and the data, and the text of its contract."""
 
 from __future__ import annotations
 
 import os
 import shlex
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pytest_invariance._support.lazy import np
-from pytest_invariance.cli.init import proposals
+from pytest_invariance.cli.init.claims import Claims, slice_columns
 from pytest_invariance.cli.init.source import output_keys, require_arguments
 from pytest_invariance.cli.project import Project
-from pytest_invariance.contract.contract import Contract
-from pytest_invariance.contract.reader import contract_from
+from pytest_invariance.contract.reader import EVERY_ROW, contract_from
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.data.inputs.cells import distinct
-from pytest_invariance.engine.check import screen
-from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, about
@@ -27,22 +24,16 @@ from pytest_invariance.models.base import Model
 from pytest_invariance.models.readings import whole_file_choices
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.raw import rows_of
-from pytest_invariance.report.figures import printable, value_text
-from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.report.figures import printable
+from pytest_invariance.results.scan import ScanReport
 from pytest_invariance.schema.yaml import written
 
-SAMPLED_ROWS = 200
-_ANY_CHECK = {"min": {"rows": 1}}
 _PREFACE = (
     "Run this with `pytest`. It is a draft. An invariance is a claim about the world, and only its owner can confirm "
     "it: read each check, delete those that are not true of your task, and set the limits that matter to you. "
-    "`invariance list` shows what else there is, and this what each check does to your rows:"
+    "`invariance list` shows what else there is, and this all that the scan found, with its rows:"
 )
-_SLICES = (
-    "Limits hold on each slice too. Small slices are noisy, so `evidence` says how sure a failure must be. "
-    "`observed`, the default, fails any value past its limit. `significant` excuses a slice whose excess is within "
-    "sampling noise. `proven` passes only where the bound is within the limit."
-)
+_SLICES = "To hold every limit on each of these groups too:"
 _SIGNAL = """\
   # A constant model passes every nuisance. Add an edit that ought to move the output:
   # responds:
@@ -89,7 +80,6 @@ class Draft:
         self.file, self.project = file.absolute(), project
         self.model, self.data = _given(model), _given(data)
         self.proposed: dict[str, Any] = {}
-        self.left_out: dict[str, str] = {}
         self._needs_output = "output" not in self.model and bool(self.model.keys() & {"factory", "predict", "load"})
         self.session = self._session(self.model | ({"output": "values"} if self._needs_output else {}))
 
@@ -100,18 +90,13 @@ class Draft:
                 require_arguments(spec.factory, spec.args)
             return self.session.model(spec)
 
-    def _contract(self, model: dict[str, Any], check: dict[str, Any], name: str = "draft") -> Contract:
+    def _session(self, model: dict[str, Any]) -> ContractSession:
         model, data = (
             {k: str(v) if isinstance(v, Path) else v for k, v in keys.items()} for keys in (model, self.data)
         )
-        return contract_from(
-            {"model": model, "data": data, "checks": {name: check}}, self.file, "", self.project.registry
-        )
-
-    def _session(self, model: dict[str, Any]) -> ContractSession:
-        return ContractSession.start(
-            self._contract(model, _ANY_CHECK), self.project.registry, RunOptions(root=self.project.root)
-        )
+        document, registry = {"model": model, "data": data, "checks": {"draft": EVERY_ROW}}, self.project.registry
+        contract = contract_from(document, self.file, "", registry)
+        return ContractSession.start(contract, registry, RunOptions(root=self.project.root))
 
     def _propose_output(self) -> None:
         session, model = self.session, self.load()
@@ -130,69 +115,35 @@ class Draft:
         self.model |= self.proposed
         self.session = self._session(self.model)
 
-    def _tried(self, name: str, check: dict[str, Any]) -> Verdict | None:
-        try:
-            (read,) = self._contract(self.model, check, name).checks
-            plan = self.session.plan(read).subsample(SAMPLED_ROWS)
-            return screen(self.session, Scorer(plan, self.session.predictor(read)))
-        except InvarianceError as error:
-            self.left_out[name] = error.message.splitlines()[0]
-            return None
-
-    def _checks(self) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
-        """Each check's name, its comment and its keys."""
-        data = self.session.data
-        predictor = self.session.predictor(self.session.contract.checks[0])
-        first_rows = data.batch(np.arange(min(len(data), 32)), predictor.profile.device)
-        kind, outputs = predictor.kind, predictor.predict_clean(first_rows)
-        for name, why, transform in proposals.nuisances(data):
-            check = {"why": why, "nuisance": transform, **proposals.steadiness(kind, outputs, len(data))}
-            if kind.space in ("frame", "text") and self._moves(check):
-                check["expect"] = "follows"
-            if (verdict := self._tried(name, check)) and verdict.rows_changed:
-                enough = verdict.rows_changed * len(data) / (verdict.rows or 1)
-                yield name, [], check | {"max": proposals.steadiness(kind, outputs, int(enough))["max"]}
-        if data.label and (outcome := proposals.outcome_metric(kind)):
-            rule, metric = outcome
-            if verdict := self._tried("accurate", {rule: {metric: 0.5}}):
-                (result,) = verdict.results
-                note = (
-                    f"{metric} was {value_text(result)} on {result.rows} rows, and the limit leaves room for the "
-                    "sample's noise. Set the one that you need."
-                )
-                yield "accurate", _comment(note, "  "), {rule: {metric: proposals.just_beyond(result)}}
-                if "probabilities" in kind.traits and "classes" in kind.traits and len(data) >= 500:
-                    yield "calibrated", [], {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
-
-    def _moves(self, check: dict[str, Any]) -> bool:
-        return self._contract(self.model, check).checks[0].chain.steps[0].moves != "nothing"
-
-    def text(self, guessed: Collection[str]) -> str:
-        """`guessed` are the keys of `data` that its owner has to confirm."""
+    def claims(self) -> Claims:
+        """Raises if the model does not run on this reading of the data."""
         self._propose_output()
         with self.session.open():
-            checks, data = list(self._checks()), self.session.data
-            slices = proposals.slice_columns(data)
-            kind = self.session.predictor(self.session.contract.checks[0]).kind
-        omissions = [f"Left out {name}: {why}" for name, why in self.left_out.items()]
-        if not checks:
+            return Claims(self.session, self.project.registry)
+
+    def text(self, claims: Claims, report: ScanReport, guessed: Collection[str]) -> str:
+        """`guessed` are the keys of `data` that its owner has to confirm."""
+        with self.session.open():
+            checks, data = list(claims.checks(report)), self.session.data
+            slices = slice_columns(data)
+        omissions = [f"Left out {name}: {why}" for name, why in claims.left_out.items()]
+        if not any(check.active for check in checks):
             raise InvarianceError(
                 "\n".join(["no check could be drafted. Name the right answers with --label.", *omissions])
             )
-        lines = [*_comment(_PREFACE), f"#   invariance preview {shlex.quote(self.file.name)}", ""]
+        lines = [*_comment(_PREFACE), f"#   invariance scan {shlex.quote(self.file.name)}", ""]
         lines += self._section("model", self.model, self.proposed) + self._section("data", self.data, guessed)
         if slices:
-            lines += [*_comment(_SLICES), f"slices: {written(slices)}", "evidence: significant", ""]
+            lines += [*_comment(_SLICES), f"# slices: {written(slices)}", ""]
         lines.append("checks:")
-        for name, comment, keys in checks:
-            lines += [*comment, f"  {name}:", *(f"    {key}: {_value(value)}" for key, value in keys.items()), ""]
+        for name, remark, keys, active in checks:
+            own = [f"{name}:", *(f"  {key}: {_value(value)}" for key, value in keys.items())]
+            lines += [*_comment(printable(remark), "  "), *(f"  {'' if active else '# '}{line}" for line in own), ""]
         for omission in omissions:
             lines += [*_comment(printable(omission), "  "), ""]
-        if "level" in kind.traits:
-            lines += [_signal(next(iter(data.inputs.values())).name, kind), ""]
-        if any(name == "accurate" for name, *_ in checks):
-            lines.append(_CONTROL)
-        return "\n".join(lines)
+        if "level" in claims.kind.traits:
+            lines += [_signal(next(iter(data.inputs.values())).name, claims.kind), ""]
+        return "\n".join([*lines, *[_CONTROL] * claims.catches_a_constant])
 
     def _section(self, title: str, keys: dict[str, Any], guessed: Collection[str]) -> list[str]:
         lines = [f"{title}:"]

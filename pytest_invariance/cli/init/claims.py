@@ -1,0 +1,171 @@
+"""The checks of a draft: what the scan found suspect, some of what held, and a limit that a constant model fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.contract.reader import read_check
+from pytest_invariance.data.dataset import Dataset
+from pytest_invariance.data.inputs.cells import distinct
+from pytest_invariance.engine.check import screen
+from pytest_invariance.engine.controls import constant_of
+from pytest_invariance.engine.measure.scoring import Scorer
+from pytest_invariance.engine.session import ContractSession
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.registry import Registry
+from pytest_invariance.report.figures import value_text
+from pytest_invariance.report.scan import figure
+from pytest_invariance.results.scan import Held, ScanFinding, ScanReport
+from pytest_invariance.results.verdict import Result, Verdict
+from pytest_invariance.scan.protected import SENSITIVE
+from pytest_invariance.scan.yardstick import rounded
+
+SAMPLED_ROWS = 200
+_MOST_HELD = 3
+_MOST_SLICES = 12
+_OUTCOMES = {
+    "text": [("max", "wer")],
+    "probabilities": [("min", "accuracy"), ("min", "auc")],
+    "hits": [("min", "accuracy"), ("min", "recall")],
+    "intervals": [("min", "coverage")],
+    "values": [("max", "mae")],
+    "boxes": [("min", "map")],
+    "masks": [("min", "dice")],
+    "spans": [("min", "f1")],
+    "ranking": [("min", "ndcg")],
+}
+"""By trait, the metrics by which an output is right. The next is tried where a constant would meet the limit."""
+
+
+class DraftCheck(NamedTuple):
+    name: str
+    remark: str
+    keys: dict[str, Any]
+    active: bool = True
+    """Otherwise it is written as a comment."""
+
+
+class Claims:
+    def __init__(self, session: ContractSession, registry: Registry) -> None:
+        self._session, self._registry, self.data = session, registry, session.data
+        self._predictor = session.predictor(session.contract.checks[0])
+        self.kind = self._predictor.kind
+        self._outcomes = next((own for trait, own in _OUTCOMES.items() if trait in self.kind.traits), [])
+        self._rows = np.sort(np.random.default_rng(0).permutation(len(self.data))[:SAMPLED_ROWS])
+        self.left_out: dict[str, str] = {}
+        self.catches_a_constant = False
+
+    def _tried(self, name: str, keys: dict[str, Any], rows: Array, *, constant: bool = False) -> Verdict | None:
+        try:
+            plan = self._session.plan(read_check(self._session.contract, name, keys, self._registry))
+            plan = replace(plan, rows=np.intersect1d(plan.rows, rows))
+            return screen(
+                self._session, Scorer(plan, constant_of(self._predictor, plan) if constant else self._predictor)
+            )
+        except InvarianceError as error:
+            self.left_out.setdefault(name, error.message.splitlines()[0])
+            return None
+
+    def scores_its_labels(self) -> bool:
+        if not (self.data.label and self._outcomes):
+            return bool(self.data.label)
+        rule, metric = self._outcomes[0]
+        return self._tried("accurate", {rule: {metric: 0.5}}, self._rows) is not None
+
+    def checks(self, report: ScanReport) -> Iterator[DraftCheck]:
+        suspects = [finding for finding in report.findings if finding.suspect]
+        yield from map(_of_a_finding, suspects)
+        held = [each for tried in report.tried for each in tried.held if each.value <= report.material / 2]
+        protected = [each for each in held if SENSITIVE.fullmatch(each.title)]
+        mild = [each for each in held if each.name.startswith("survives")]
+        by_transform = {_transform_of(each): each for each in reversed(mild)}
+        mild = [each for each in mild if each in by_transform.values()]
+        for each in [*protected, *mild[:_MOST_HELD]]:
+            yield from self._kept_so(each, report)
+        if self.data.label and "accurate" not in self.left_out:
+            yield from self._accurate()
+
+    def _kept_so(self, held: Held, report: ScanReport) -> Iterator[DraftCheck]:
+        """Too few rows cannot resolve the scan's limit, and can show that nothing changed."""
+        limits = [held.check["max"], *([{report.metric: 0}] if len(self.data) <= SAMPLED_ROWS else [])]
+        for keys in (held.check | {"max": limit} for limit in limits):
+            if (verdict := self._tried(held.name, keys, self._rows)) and verdict.status == "pass":
+                yield DraftCheck(held.name, f"This held: {figure(report, held.value)} on {held.rows:,} rows.", keys)
+                return
+
+    def _accurate(self) -> Iterator[DraftCheck]:
+        every = np.arange(len(self.data))
+        rows, found = np.setdiff1d(every, self._predictor.not_yet_predicted(every)), []
+        for rule, metric in self._outcomes:
+            own, flat = (self._tried(metric, {rule: {metric: 0.5}}, rows, constant=each) for each in (False, True))
+            if own and own.results[0].value is not None:
+                found.append((own.results[0], flat.results[0].value if flat else None))
+            self.left_out.pop(metric, None)
+        if not found:
+            return
+        options = [(result, floor, _just_beyond(result)) for result, floor in found]
+        options += [(result, floor, ((result.value or 0) + floor) / 2) for result, floor in found if floor is not None]
+        options = [(result, floor, _round_limit(result, limit)) for result, floor, limit in options]
+        strict = [each for each in options if _excludes(*each)]
+        (result, floor, limit), self.catches_a_constant = (strict or options)[0], bool(strict)
+        beside = (
+            "" if floor is None else f", and {value_text(result.model_copy(update={'value': floor}))} for a constant"
+        )
+        remark = (
+            f"{result.metric} was {value_text(result)} on {result.rows:,} rows{beside}. Set the limit that you need."
+        )
+        yield DraftCheck(
+            "accurate", remark, {str(result.rule): {result.metric: f"{limit:.0%}" if result.rule == "min" else limit}}
+        )
+        calibrated = {"why": "90% sure should be right 9 times in 10.", "max": {"ece": "5%"}}
+        has_ece = {"probabilities", "classes"} <= self.kind.traits and len(rows) >= 500
+        if has_ece and (verdict := self._tried("calibrated", calibrated, rows)):
+            remark = f"ece was {value_text(verdict.results[0])}."
+            yield DraftCheck("calibrated", remark, calibrated, active=verdict.status == "pass")
+
+
+def _transform_of(held: Held) -> str:
+    edit = held.check["nuisance"]
+    return edit if isinstance(edit, str) else next(iter(edit))
+
+
+def _of_a_finding(finding: ScanFinding) -> DraftCheck:
+    """A crash would be an error, which no limit can mend, so its check waits for its owner."""
+    why = "; ".join(finding.suspect)
+    remark = f"{finding.says} Suspect: {why}." if finding.measured else f"{finding.says} Add this if it can happen."
+    return DraftCheck(finding.name, remark, finding.check, active=finding.measured is not None)
+
+
+def _just_beyond(result: Result) -> float:
+    """A limit that today's model keeps, with twice the sample's uncertainty as its margin."""
+    value = result.value or 0
+    bound = result.lower if result.rule == "min" else result.upper
+    return value if bound is None else value + 2 * (bound - value)
+
+
+def _round_limit(result: Result, limit: float) -> float:
+    return max(1, math.floor(100 * limit)) / 100 if result.rule == "min" else rounded(1.05 * limit)
+
+
+def _excludes(result: Result, floor: float | None, limit: float) -> bool:
+    """Whether the model keeps the limit, and a constant clearly does not."""
+    value = result.value or 0
+    if floor is None:
+        return False
+    return floor + 0.01 < limit <= value if result.rule == "min" else value <= limit < 0.98 * floor
+
+
+def slice_columns(data: Dataset) -> list[str]:
+    """Protected columns with a few large groups."""
+
+    def few_large_groups(name: str) -> bool:
+        column = data.column(name)
+        return column.ndim == 1 and 1 < len(distinct(column)) <= min(_MOST_SLICES, len(data) // 50)
+
+    return [
+        name for name in data.columns if name != data.label and SENSITIVE.fullmatch(name) and few_large_groups(name)
+    ]

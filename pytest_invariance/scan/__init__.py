@@ -1,0 +1,1 @@
+"""Finds what a model leans on, by editing its inputs. `run.py` is the driver."""

@@ -1,0 +1,249 @@
+"""What a model of images may lean on: a region of one picture that decides others when it is pasted into them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product, zip_longest
+from typing import Any, NamedTuple
+
+from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.data.inputs.image import ImageInput
+from pytest_invariance.scan.race import Race
+from pytest_invariance.scan.subject import Subject
+from pytest_invariance.scan.trial import Candidate, Doubt, Trial
+from pytest_invariance.transforms.image.paste import rescaled
+
+Corners = tuple[int, int, int, int]
+_GRID = (12, 12)
+_QUARTERS = [(left, top, left + 6, top + 6) for top, left in product((0, 3, 6), repeat=2)]
+_FRAME = (2, 2, 10, 10)
+_BORDERS = [_FRAME, (0, 0, 12, 2), (0, 10, 12, 12), (0, 0, 2, 12), (10, 0, 12, 12)]
+_TYPICAL, _UNUSUAL = 8, 6
+_SURVEYED, _PLACEBOS = 1000, 50
+_HOPELESS = -12
+"""Log odds below which a gain brings a class no nearer to being decided."""
+_CUTS = (1 / 3, 1 / 8)
+_DENSITY = 0.35
+"""A cut may cost this power of the area that it takes: a third off the box, 13% of its pull."""
+_SMALL, _LARGE, _BORDER = 0.06, 0.15, 0.2
+_ODD = 3
+_MOVES, _DECIDES = 0.25, 0.75
+
+
+class Region(NamedTuple):
+    donor: int
+    """A position among the subject's rows."""
+    box: Corners
+    outside: bool = False
+    """Whether it is all but the box."""
+
+    def cut(self, side: int, share: float, size: tuple[int, int]) -> Region | None:
+        """With that share of its depth taken off one side. None where it is too thin."""
+        box, sign = list(self.box), 1 if side < 2 else -1
+        margin = box[side] if side < 2 else size[side % 2] - box[side]
+        depth = margin if self.outside else box[side % 2 + 2] - box[side % 2]
+        box[side] += max(round(share * depth), 1) * (-sign if self.outside else sign)
+        return self._replace(box=(box[0], box[1], box[2], box[3])) if depth > (1 if self.outside else 2) else None
+
+
+class RegionScan:
+    def __init__(self, subject: Subject, column: str) -> None:
+        images = subject.data.inputs[column]
+        assert isinstance(images, ImageInput)
+        self.subject, self._column, self._images = subject, column, images
+        self._levels = subject.yardstick.unsaturated(subject.outputs)
+        self._regions: dict[Candidate, Region] = {}
+        self._shrunken: list[Trial] = []
+        self._sizes: dict[int, tuple[int, int]] = {}
+        # What each picture stands for: its class, or its side of the mean.
+        centred = subject.vectors - subject.vectors.mean(axis=0)
+        self._axes = (subject.vectors if subject.yardstick.decides else np.abs(centred)).argmax(axis=1)
+        self._signs = np.where(subject.yardstick.decides, 1, np.sign(centred[np.arange(len(centred)), self._axes]))
+        self._sides = (self._axes + 1) * self._signs
+        self._surveyed = np.flatnonzero(subject.choosing)[:_SURVEYED]
+        self._cells = self._survey(self._surveyed)
+
+    def races(self) -> Iterator[Race]:
+        """The border has a race of its own, since the object in the middle would win any other."""
+        positions, cells = self._surveyed, self._cells
+        patches = {int(positions[index]): box for index, box in _odd_patches(cells)}
+        donors = self._donors(positions, cells, list(patches))
+        for what, boxes, weight, keep in [
+            ("borders", dict.fromkeys(donors, _BORDERS), 2, 3),
+            ("unusual patches", {donor: [box] for donor, box in patches.items()}, 1, 2),
+            ("regions", dict.fromkeys(donors, _QUARTERS), 2.5, 3),
+        ]:
+            candidates = [
+                self._pasted(
+                    Region(donor, rescaled(box, _GRID, self._size(donor)), box is _FRAME), (box, self._sides[donor])
+                )
+                for donor in donors
+                for box in boxes.get(donor, ())
+            ]
+            yield Race(f"{what} pasted into other pictures", candidates, weight, keep, self._density, self._shrunk)
+
+    def _size(self, position: int) -> tuple[int, int]:
+        if position not in self._sizes:
+            self._sizes[position] = self._images.layout.size(self._images.read(self.subject.rows[[position]])[0])
+        return self._sizes[position]
+
+    def _survey(self, positions: Array) -> Array:
+        """Those pictures, each as a small grid of mean colours. It needs no model."""
+        from PIL import Image
+
+        batches = self.subject.plan.batches(self.subject.rows[positions])
+        pictures = (picture for batch in batches for picture in self._images.pictures(batch[self._column]))
+        return np.array([np.asarray(picture.resize(_GRID, Image.Resampling.BOX), float) for picture in pictures])
+
+    def _donors(self, positions: Array, cells: Array, odd: list[int]) -> list[int]:
+        """In turn: the most typical of each output, the oddest, the most confidently wrong, and the newly decided."""
+        subject, along = self.subject, (np.arange(len(self.subject.rows)), self._axes)
+
+        def best_first(scores: Array) -> list[int]:
+            return [int(each) for each in positions[np.argsort(-scores[positions], kind="stable")] if scores[each] > 0]
+
+        levels, sides = self._signs * self._levels[along], self._sides[positions]
+        confident = np.array(best_first(levels - levels.min() + 1), int)
+        marked = sorted(np.unique(sides).tolist(), key=lambda side: -_stands_out(cells, sides == side))
+        turns = zip_longest(*(confident[self._sides[confident] == side][:_TYPICAL].tolist() for side in marked))
+        typical = [each for turn in turns for each in turn if each is not None][:_TYPICAL]
+        rankings = [odd, best_first(self._signs * subject.residuals[along] - 0.5)]
+        if subject.baseline_outputs is not None:
+            moved = subject.vectors - subject.yardstick.vectors(subject.baseline_outputs)
+            rankings.append(best_first(self._signs * moved[along] - 0.3))
+        turns = zip_longest(typical, *(ranking[:_UNUSUAL] for ranking in rankings))
+        return list(dict.fromkeys(each for turn in turns for each in turn if each is not None))
+
+    def _pasting(self, region: Region) -> dict[str, Any]:
+        keys = {"row": int(self.subject.rows[region.donor]), "box": list(region.box)}
+        return {
+            "nuisance": {
+                "paste": keys | ({"outside": True} if region.outside else {}) | self.subject.naming(self._column)
+            }
+        }
+
+    def _plainest(self, region: Region) -> int:
+        """For a placebo: the picture of another output in which that region is most ordinary, and so holds no mark."""
+        left, top, right, bottom = _FRAME if region.outside else rescaled(region.box, self._size(region.donor), _GRID)
+        within = np.zeros(_GRID, bool)
+        within[top:bottom, left:right] = True
+        others = self._sides[self._surveyed] != self._sides[region.donor]
+        if not others.any():
+            return region.donor
+        cells = self._cells[others][:_PLACEBOS, within != region.outside]
+        return int(self._surveyed[others][np.abs(cells - np.median(cells, axis=0)).sum(axis=(1, 2)).argmin()])
+
+    def _pasted(self, region: Region, topic: object = None) -> Candidate:
+        subject, (donor, box, outside) = self.subject, region
+        row, alike = int(subject.rows[donor]), self._sides == self._sides[donor]
+        other = self._plainest(region)
+        title = f"the {'frame around' if outside else 'box'} {list(box)} of row {row}"
+        about = {"box": [0, 0, *self._size(donor)], "outside": list(box)} if outside else {"box": list(box)}
+        candidate = Candidate(
+            "reliance",
+            {**about, "row": row} | ({"columns": [self._column]} if subject.naming(self._column) else {}),
+            title,
+            f"pasting {title} into pictures with another output",
+            f"ignores-a-region-of-row-{row}",
+            self._pasting(region),
+            topic or region,
+            placebo=self._pasting(Region(other, rescaled(box, self._size(donor), self._size(other)), outside)),
+            placebo_is="the same box of another picture",
+            skips=alike,
+            judge=partial(self._doubts, region),
+        )
+        self._regions[candidate] = region
+        return candidate
+
+    def _pull(self, trial: Trial) -> float:
+        """How far it moves most pictures toward the donor's output. A mean would reward wiping a few pictures' mark."""
+        if not len(trial):
+            return 0
+        donor = self._regions[trial.candidate].donor
+        before, after = (self.subject.yardstick.unsaturated(each)[:, self._axes[donor]] for each in trial.outputs)
+        if self.subject.yardstick.decides:
+            before, after = (np.maximum(each, _HOPELESS) for each in (before, after))
+        return max(float(np.median(self._signs[donor] * (after - before))), 0)
+
+    def _share(self, region: Region) -> float:
+        (width, height), (left, top, right, bottom) = self._size(region.donor), region.box
+        share = (right - left) * (bottom - top) / (width * height)
+        return max(1 - share, 1e-6) if region.outside else share
+
+    def _density(self, trial: Trial) -> float:
+        return float(self._pull(trial) / self._share(self._regions[trial.candidate]) ** _DENSITY)
+
+    def _shrunk(self, winners: list[Trial], rows: int) -> list[Trial]:
+        """A winner that holds a shrunken region of the same output is that region again."""
+        floor, done, earlier = self.subject.affordable - rows, self._shrunken, len(self._shrunken)
+        for index, winner in enumerate(winners):
+            region = self._regions[winner.candidate]
+            alike = [
+                own
+                for each in done
+                if self._sides[(own := self._regions[each.candidate]).donor] == self._sides[region.donor]
+            ]
+            if not any(self._holds(region, other) for other in alike):
+                shrunk = self._shrink(region, (self.subject.affordable - floor) // (len(winners) - index))
+                region = self._regions[shrunk.candidate]
+                same_place = (
+                    each.candidate.topic for each in done if self._holds(region, self._regions[each.candidate])
+                )
+                shrunk.candidate = self._pasted(region, next(same_place, None))
+                done.append(shrunk)
+        return done[earlier:]
+
+    def _holds(self, outer: Region, inner: Region) -> bool:
+        box = np.array(rescaled(inner.box, self._size(inner.donor), self._size(outer.donor)))
+        shared = (np.minimum(box[2:], outer.box[2:]) - np.maximum(box[:2], outer.box[:2])).clip(min=0).prod()
+        return bool((shared >= (box[2:] - box[:2]).prod() / 2) != (outer.outside != inner.outside))
+
+    def _shrink(self, region: Region, rows: int) -> Trial:
+        """Cuts a side for as long as the region keeps its pull, on the same few pictures each time."""
+        subject, count = self.subject, int(np.clip(rows // 40, 4, 24))
+        floor = subject.affordable - rows
+
+        def tried(region: Region) -> Trial:
+            return Trial(subject, self._pasted(region), subject.rows[subject.choosing]).extend(count)
+
+        best = tried(region)
+        for share in _CUTS:
+            sides = [0, 1, 2, 3]
+            while sides and subject.affordable - floor >= count:
+                cut = region.cut(side := sides.pop(0), share, self._size(region.donor))
+                if cut and self._density(trial := tried(cut)) > self._density(best):
+                    region, best, sides = cut, trial, [*sides, side]
+        return best.extend(4 * count)
+
+    def _doubts(self, region: Region, trial: Trial) -> list[Doubt] | None:
+        """That a large part of an object decides its class is no news."""
+        effect = trial.effect / self.subject.yardstick.spread
+        left, top, right, bottom = np.array(region.box) / (self._size(region.donor) * 2)
+        share, doubts = self._share(region), []
+        if region.outside or min(right, bottom, 1 - left, 1 - top) <= _BORDER:
+            doubts.append(Doubt("it lies along the border, where tags and rulers do", 2))
+        if share <= _SMALL and effect >= _DECIDES:
+            doubts.append(Doubt(f"it is only {share:.1%} of the picture", 1 + trial.reach))
+        return doubts if doubts or (share <= _LARGE and effect >= _MOVES) else None
+
+
+def _stands_out(cells: Array, chosen: Array) -> float:
+    """How far some pictures' most distinct cell is from that of all, in deviations. A mark that they share is far."""
+    return float(
+        (np.abs(cells[chosen].mean(axis=0) - cells.mean(axis=0)) / (cells.std(axis=0) + 8)).max()
+        * np.sqrt(chosen.mean())
+    )
+
+
+def _odd_patches(cells: Array) -> Iterator[tuple[int, Corners]]:
+    """The pictures with a cell that is far from the others' same cell, the oddest first, each with a box around it."""
+    from scipy import ndimage
+
+    deviations = np.abs(cells - np.median(cells, axis=0))
+    scores = (deviations / (np.quantile(deviations, 0.9, axis=0) + 8)).max(axis=3)
+    for index in np.argsort(-scores.max(axis=(1, 2)), kind="stable").tolist():
+        if (own := scores[index]).max() > _ODD:
+            parts = ndimage.label(own > own.max() / 4)[0]
+            down, across = ndimage.find_objects(parts)[parts.flat[own.argmax()] - 1]
+            yield index, (across.start, down.start, across.stop, down.stop)
