@@ -40,7 +40,7 @@ lint: install
 # Giskard pins old libraries, so it gets an environment of its own.
 .venv-giskard/installed:
 	$(PYTHON) -m venv .venv-giskard
-	.venv-giskard/bin/python -m pip install --quiet torch==2.13.0 giskard==2.19.2 importlib_metadata 'transformers<5'
+	.venv-giskard/bin/python -m pip install --quiet torch==2.13.0 giskard==2.19.2 importlib_metadata 'transformers<5' 'pandas<3'
 	touch $@
 
 benchmark: install .venv-giskard/installed

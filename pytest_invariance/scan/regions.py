@@ -27,6 +27,7 @@ _CUTS = (1 / 3, 1 / 8)
 _DENSITY = 0.35
 """A cut may cost this power of the area that it takes: a third off the box, 13% of its pull."""
 _SMALL, _LARGE, _BORDER = 0.06, 0.15, 0.2
+_WIDEST_FRAME = 0.35
 _ODD = 3
 _MOVES, _DECIDES = 0.25, 0.75
 
@@ -221,7 +222,7 @@ class RegionScan:
         effect = trial.effect / self.subject.yardstick.spread
         left, top, right, bottom = np.array(region.box) / (self._size(region.donor) * 2)
         share, doubts = self._share(region), []
-        if region.outside or min(right, bottom, 1 - left, 1 - top) <= _BORDER:
+        if share <= _WIDEST_FRAME if region.outside else min(right, bottom, 1 - left, 1 - top) <= _BORDER:
             doubts.append(Doubt("it lies along the border, where tags and rulers do", 2))
         if share <= _SMALL and effect >= _DECIDES:
             doubts.append(Doubt(f"it is only {share:.1%} of the picture", 1 + trial.reach))

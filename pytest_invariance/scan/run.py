@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_invariance._support.usercode import guarded
+from pytest_invariance._support.wording import plural
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.meter import metered
@@ -142,8 +143,8 @@ def _limits_of(subject: Subject) -> Iterator[str]:
     """What a reader could otherwise take for a clean bill."""
     contract = subject.session.contract
     if len(subject.rows) < _ENOUGH_ROWS:
-        more = "Add rows" if len(subject.rows) == len(subject.data) else "Raise --rows"
-        yield f"On {len(subject.rows):,} rows, only a large effect can be confirmed. {more}."
+        more = "Add rows" if subject.has_every_row else "Raise --rows"
+        yield f"On {plural(len(subject.rows), 'row')}, only a large effect can be confirmed. {more}."
     if not subject.yardstick.width:
         yield f"Words, regions, values and slices are sought only for classes and values, not for {subject.kind.name}."
     elif not subject.plan.labels:

@@ -39,6 +39,7 @@ class Subject:
         order = np.random.default_rng(key_of(session.seed, "scan")).permutation(len(self.data))
         order = order if population.weights is None else order[population.weights[order] > 0]
         self.rows = order[: max(int(_CLEAN_SHARE * self.affordable), 2)]
+        self.has_every_row = len(self.rows) == len(order)
         self.choosing = (
             pd.factorize(self.rows if population.groups is None else population.groups[self.rows])[0] % 2 == 0
         )

@@ -76,7 +76,7 @@ def by_giskard(predict, output, rows, **data):
     categories = [] if data else list(rows.select_dtypes(exclude="number"))
     rows = giskard.Dataset(rows.reset_index(drop=True), target="y", cat_columns=categories)
     found = []
-    for issue in giskard.scan(model, rows, verbose=False).issues:
+    for issue in giskard.scan(model, rows, verbose=False, raise_exceptions=True).issues:
         word = re.search(r'contains "(.*)"', str(issue.slicing_fn))
         about = {"columns": list(issue.features), "words": word[1] if word else ""}
         kind = "slice" if issue.group.name == "Performance" else "reliance"
@@ -302,7 +302,7 @@ if __name__ == "__main__":
     print("| --- | --: | --: | --: | --: | --: |")
     for case in (case for case in CASES if not wanted or case.__name__ in wanted):
         counts = np.zeros(5, int)
-        for seed in range(seeds):
+        for seed in range(100, 100 + seeds):
             (planted, twin), names = case(np.random.default_rng(seed))
             found, accused = (naming(each, names, case.__name__.startswith("weak")) for each in (planted, twin))
             others = [each for each in twin if each.suspect and each.kind == "reliance" and not names(each.about)]

@@ -45,10 +45,11 @@ def run(args: argparse.Namespace) -> None:
     chatter = io.StringIO() if settings.redact else sys.stderr
     with scan_options(args) as options, redirect_stdout(chatter), redirect_stderr(chatter):
         report = scan(ContractSession.start(contract, project.registry, settings), project.registry, options)
-    print(scan_text(report, shutil.get_terminal_size((100, 24)).columns))
-    for name, path in destinations.items():
+    for name, path in destinations.items():  # first, as a pager may close the pipe
         with writing(name, path):
             write_atomically(path, _RENDERERS[name](report).encode())
+    print(scan_text(report, shutil.get_terminal_size((100, 24)).columns))
+    for name, path in destinations.items():
         print(printable(f"{name} report: {shown_path(path)}"))
     if "html" not in destinations and any("box" in finding.about for finding in report.findings):
         print("To see the pictures, add --html scan.html")
