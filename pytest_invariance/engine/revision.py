@@ -125,7 +125,9 @@ class Revision:
 
     def heads(self, today: Contract) -> dict[str, dict[str, Any]]:
         """By check, which output it read there and in what order, where it is still about the same label."""
-        heads, then = {}, self._section("checks", today)
+        heads, then = {}, {}
+        with suppress(InvarianceError):  # a file that is only scanned has no checks
+            then = self._section("checks", today)
         for check in today.checks:
             with suppress(InvarianceError):  # what is invalid today falls to today's keys
                 spec = validated(

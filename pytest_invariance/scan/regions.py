@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.inputs.image import ImageInput
+from pytest_invariance.scan.pictures import GRID, Corners, odd_patches, stands_out, survey
 from pytest_invariance.scan.race import Race
 from pytest_invariance.scan.subject import Subject
 from pytest_invariance.scan.trial import Candidate, Doubt, Trial
 from pytest_invariance.transforms.image.paste import rescaled
 
-Corners = tuple[int, int, int, int]
-_GRID = (12, 12)
 _QUARTERS = [(left, top, left + 6, top + 6) for top, left in product((0, 3, 6), repeat=2)]
 _FRAME = (2, 2, 10, 10)
 _BORDERS = [_FRAME, (0, 0, 12, 2), (0, 10, 12, 12), (0, 0, 2, 12), (10, 0, 12, 12)]
@@ -28,7 +27,6 @@ _DENSITY = 0.35
 """A cut may cost this power of the area that it takes: a third off the box, 13% of its pull."""
 _SMALL, _LARGE, _BORDER = 0.06, 0.15, 0.2
 _WIDEST_FRAME = 0.35
-_ODD = 3
 _MOVES, _DECIDES = 0.25, 0.75
 
 
@@ -63,12 +61,12 @@ class RegionScan:
         self._signs = np.where(subject.yardstick.decides, 1, np.sign(centred[np.arange(len(centred)), self._axes]))
         self._sides = (self._axes + 1) * self._signs
         self._surveyed = np.flatnonzero(subject.choosing)[:_SURVEYED]
-        self._cells = self._survey(self._surveyed)
+        self._cells = survey(subject, column, images, self._surveyed)
 
     def races(self) -> Iterator[Race]:
         """The border has a race of its own, since the object in the middle would win any other."""
         positions, cells = self._surveyed, self._cells
-        patches = {int(positions[index]): box for index, box in _odd_patches(cells)}
+        patches = {int(positions[index]): box for index, box in odd_patches(cells)}
         donors = self._donors(positions, cells, list(patches))
         for what, boxes, weight, keep in [
             ("borders", dict.fromkeys(donors, _BORDERS), 2, 3),
@@ -77,7 +75,7 @@ class RegionScan:
         ]:
             candidates = [
                 self._pasted(
-                    Region(donor, rescaled(box, _GRID, self._size(donor)), box is _FRAME), (box, self._sides[donor])
+                    Region(donor, rescaled(box, GRID, self._size(donor)), box is _FRAME), (box, self._sides[donor])
                 )
                 for donor in donors
                 for box in boxes.get(donor, ())
@@ -89,14 +87,6 @@ class RegionScan:
             self._sizes[position] = self._images.layout.size(self._images.read(self.subject.rows[[position]])[0])
         return self._sizes[position]
 
-    def _survey(self, positions: Array) -> Array:
-        """Those pictures, each as a small grid of mean colours. It needs no model."""
-        from PIL import Image
-
-        batches = self.subject.plan.batches(self.subject.rows[positions])
-        pictures = (picture for batch in batches for picture in self._images.pictures(batch[self._column]))
-        return np.array([np.asarray(picture.resize(_GRID, Image.Resampling.BOX), float) for picture in pictures])
-
     def _donors(self, positions: Array, cells: Array, odd: list[int]) -> list[int]:
         """In turn: the most typical of each output, the oddest, the most confidently wrong, and the newly decided."""
         subject, along = self.subject, (np.arange(len(self.subject.rows)), self._axes)
@@ -106,7 +96,7 @@ class RegionScan:
 
         levels, sides = self._signs * self._levels[along], self._sides[positions]
         confident = np.array(best_first(levels - levels.min() + 1), int)
-        marked = sorted(np.unique(sides).tolist(), key=lambda side: -_stands_out(cells, sides == side))
+        marked = sorted(np.unique(sides).tolist(), key=lambda side: -stands_out(cells, sides == side))
         turns = zip_longest(*(confident[self._sides[confident] == side][:_TYPICAL].tolist() for side in marked))
         typical = [each for turn in turns for each in turn if each is not None][:_TYPICAL]
         rankings = [odd, best_first(self._signs * subject.residuals[along] - 0.5)]
@@ -126,8 +116,8 @@ class RegionScan:
 
     def _plainest(self, region: Region) -> int:
         """For a placebo: the picture of another output in which that region is most ordinary, and so holds no mark."""
-        left, top, right, bottom = _FRAME if region.outside else rescaled(region.box, self._size(region.donor), _GRID)
-        within = np.zeros(_GRID, bool)
+        left, top, right, bottom = _FRAME if region.outside else rescaled(region.box, self._size(region.donor), GRID)
+        within = np.zeros(GRID, bool)
         within[top:bottom, left:right] = True
         others = self._sides[self._surveyed] != self._sides[region.donor]
         if not others.any():
@@ -227,24 +217,3 @@ class RegionScan:
         if share <= _SMALL and effect >= _DECIDES:
             doubts.append(Doubt(f"it is only {share:.1%} of the picture", 1 + trial.reach))
         return doubts if doubts or (share <= _LARGE and effect >= _MOVES) else None
-
-
-def _stands_out(cells: Array, chosen: Array) -> float:
-    """How far some pictures' most distinct cell is from that of all, in deviations. A mark that they share is far."""
-    return float(
-        (np.abs(cells[chosen].mean(axis=0) - cells.mean(axis=0)) / (cells.std(axis=0) + 8)).max()
-        * np.sqrt(chosen.mean())
-    )
-
-
-def _odd_patches(cells: Array) -> Iterator[tuple[int, Corners]]:
-    """The pictures with a cell that is far from the others' same cell, the oddest first, each with a box around it."""
-    from scipy import ndimage
-
-    deviations = np.abs(cells - np.median(cells, axis=0))
-    scores = (deviations / (np.quantile(deviations, 0.9, axis=0) + 8)).max(axis=3)
-    for index in np.argsort(-scores.max(axis=(1, 2)), kind="stable").tolist():
-        if (own := scores[index]).max() > _ODD:
-            parts = ndimage.label(own > own.max() / 4)[0]
-            down, across = ndimage.find_objects(parts)[parts.flat[own.argmax()] - 1]
-            yield index, (across.start, down.start, across.stop, down.stop)

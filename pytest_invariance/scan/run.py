@@ -76,9 +76,8 @@ def _scan(subject: Subject, options: ScanOptions) -> ScanReport:
         slices = SliceScan(subject, terms)
         found = slices.findings(ALPHA / 2)
         ranked += [Ranked(each, 2 * len(each.suspect), -index, index) for index, each in enumerate(found)]
-        of_slices = [Tried(what="conditions for a slice, alone and in pairs", candidates=len(slices.cuts))] * bool(
-            slices.cuts
-        )
+        if slices.cuts:
+            of_slices.append(Tried(what="conditions for a slice, alone and in pairs", candidates=len(slices.cuts)))
     for each in ranked:
         each.finding.known = declaring(each.finding, session.contract.checks[:-1])
     findings = list(_most_telling(ranked))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -74,8 +75,10 @@ class Subject:
         return (labelled, labels) if fits else nothing
 
     def scorer(self, keys: dict[str, Any]) -> Scorer:
+        """On the subject's rows alone, so that hundreds of them stay small beside large data."""
         plan = self.session.plan(read_check(self.session.contract, "scan", keys, self._registry))
-        return Scorer(plan, self.predictor)
+        rows = plan.rows[np.isin(plan.rows, self.rows)]
+        return Scorer(replace(plan, rows=rows, population=self.plan.population), self.predictor)
 
     def sample(self, rows: Array, values: Array) -> Sample:
         order = np.argsort(rows)

@@ -110,6 +110,16 @@ def test_what_is_new_comes_first_and_what_is_declared_is_known(repo, loans):
     assert repo.rows_sent() == report["model_rows"]
 
 
+def test_a_git_baseline(repo, loans):
+    loans("0")
+    repo.write("m.yaml", "model: {predict: model:predict, output: probabilities}\ndata: {path: data.csv, label: y}")
+    repo.commit()
+    loans("0.7 * d.c")
+    first, *others = of_kind(scanned(repo, "--rows", "12000", more="baseline: {git: main}"), "reliance")
+    assert (first["title"], first["new"], first["measured"]["baseline"]) == ("c", True, 0)
+    assert {each["new"] for each in others} == {False}
+
+
 @pytest.mark.parametrize("budget", [500, 1200])
 def test_a_small_budget_is_kept_and_a_scan_repeats(repo, loans, budget):
     loans("9 * d.c")
