@@ -7,7 +7,14 @@ import pytest
 from PIL import Image
 from pytest import approx
 from sklearn.metrics import f1_score, jaccard_score
-from workspace import assert_error, result, value
+from workspace import assert_error, result, unsliced, value
+
+from pytest_invariance.data.columns import objects
+from pytest_invariance.metrics.base import MetricOptions
+from pytest_invariance.metrics.pooled import Dice
+from pytest_invariance.outputs.base import OutputOptions
+from pytest_invariance.outputs.masks import Masks
+from pytest_invariance.stats.sample import Sample
 
 MASKS, FILES = "predict: model:predict, output: masks", "path: data.csv, input: image, type: image, label: mask"
 
@@ -120,3 +127,18 @@ def test_your_own_metric_gets_the_labels_after_the_edit(repo, scans):
     )
     repo.contract("it: {signal: hflip, expect: follows, max: {first_column: 0.99}}", MASKS, FILES)
     assert repo.pytest().checks["it"]["results"][0]["value"] == approx(np.mean((gold == found)[..., -1]))
+
+
+def test_the_bounds_of_dice_hold_where_a_few_large_objects_are_missed():
+    rng, metric = np.random.default_rng(0), Dice(Masks(OutputOptions()), MetricOptions())
+
+    def sample(rows):
+        labelled = rng.lognormal(4, 1, (rows, 2)).round() * (rng.random((rows, 2)) < 0.6)
+        right = (labelled * rng.beta(5, 1.5, (rows, 2)) * (rng.random((rows, 2)) > 0.08)).round()
+        counts = np.stack([right, right + rng.exponential(10, (rows, 2)).round(), labelled], axis=2)
+        return Sample(objects(counts), np.arange(rows), unsliced(rows))
+
+    truth = metric.reduce(sample(100_000))
+    lower, upper = np.array([metric.bounds(sample(50), 0.05) for _ in range(400)]).T
+    assert max(np.mean(lower > truth), np.mean(upper < truth)) <= 0.05
+    assert np.median(upper - lower) < 0.25
