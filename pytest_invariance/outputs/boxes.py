@@ -125,6 +125,12 @@ class Boxes(InFrame):
                 raise InvarianceError(f"a label has {len(own)} boxes, and `iscrowd` for {len(crowds)}. Give one a box.")
             annotation = Annotation(categories, row.get("order", index), row.get("size"))
             read.append(Detections(boxes.xyxy, own, boxes.scores, ~crowds, annotation=annotation))
+        named = [name for name in categories if not name.isdecimal()]
+        if self.classes and named and not categories.keys() & set(map(class_key, self.classes)):
+            raise InvarianceError(
+                f"none of its classes, such as {cell(named[0])}, is among the model's: {listed(self.classes)}. "
+                "Match them in data.label_map."
+            )
         return objects(read)
 
     def labels_in(self, labels: Array, batch: Batch) -> Array:

@@ -112,3 +112,11 @@ def test_a_broken_coco_file(repo, old, new, words):
     scene(repo, 0)
     repo.write("instances.json", (repo.path / "instances.json").read_text().replace(old, new))
     assert_error(repo.verdict("min: {map: 0.1}", MODEL, DATA), "instances.json", words)
+
+
+def test_a_size_may_be_text_and_labels_must_share_a_class_with_the_model(repo):
+    scene(repo, 0)
+    expected = reference()[0]
+    repo.write("instances.json", (repo.path / "instances.json").read_text().replace('"width": 96', '"width": "96"'))
+    assert value(repo.verdict("min: {map: 0.1}", MODEL, DATA), "map") == approx(expected)
+    assert_error(repo.verdict("min: {map: 0.1}", f"{MODEL}, classes: [{', '.join('abcdefghij')}]", DATA), "label_map")

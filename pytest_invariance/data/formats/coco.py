@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pytest_invariance._support.lazy import np
@@ -48,6 +49,14 @@ class Coco(DataFormat):
         )
 
 
+def _size(image: dict[str, Any]) -> tuple[int, int] | None:
+    """It only guards against other pictures than were annotated, so it may be left out."""
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        width, height = int(image["width"]), int(image["height"])
+        return (width, height) if width and height else None
+    return None
+
+
 def _labels(content: dict[str, Any]) -> list[dict[str, Any]]:
     categories = {each["id"]: str(each["name"]) for each in content["categories"]}
     order = {id_: rank for rank, id_ in enumerate(sorted(image["id"] for image in content["images"]))}
@@ -57,7 +66,7 @@ def _labels(content: dict[str, Any]) -> list[dict[str, Any]]:
         image["id"]: {
             **{key: [] for key in ("boxes", "labels", "iscrowd")},
             "order": order[image["id"]],
-            "size": (image["width"], image["height"]) if image.get("width") and image.get("height") else None,
+            "size": _size(image),
             "categories": categories,
         }
         for image in content["images"]
