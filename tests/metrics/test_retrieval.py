@@ -115,3 +115,11 @@ def test_rows_are_ranked_within_their_query_changed_or_not(repo, offers):
 def test_a_slice_may_not_split_a_query(repo, offers):
     verdict = repo.verdict("min: {ndcg: 0.1}, slices: [boost]", data="path: data.csv, label: grade, query: user")
     assert_error(verdict, "query")
+
+
+def test_a_score_of_zero_cannot_pass_for_no_worse(repo):
+    queries(repo, *[(f"a question {n}", "d1") for n in range(60)])
+    repo.model("[['doc-1', 'doc-2'] for query in d]")
+    verdict = repo.verdict("nuisance: typo, max_degradation: {ndcg: 2%}", RANKING, QUERIES)
+    assert verdict.status == "fail"
+    assert "the same names" in printed(verdict)

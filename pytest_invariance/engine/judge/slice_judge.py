@@ -237,6 +237,10 @@ class SliceJudge:
         value, reference = map(self._value, compared)
         if value is None or reference is None:
             return _Decision("undefined", limit.rule, note=f"the {REFERENCE_ROLES[limit.rule]} has no value here")
+        at_its_worst = self.metric.better == "higher" and value == reference == self.metric.span[0]
+        if at_its_worst and self.slice.name is None and "labels" in self.metric.needs:
+            note = "nothing is right on either side, so it could not worsen. Do model and labels use the same names?"
+            return _Decision("undefined", limit.rule, note=note)
         worse_by = self.metric.worse_by(value, reference)
         if abs(worse_by) <= 1e-6 * abs(reference) and not isinstance(self.metric, Rate):
             worse_by = 0.0
