@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import zip_longest
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.turns import interleaved
 from pytest_invariance.data.columns import holds_scalars, is_missing, python_value
 from pytest_invariance.data.inputs.cells import CELL_TYPES, numbers_in
 from pytest_invariance.scan.labels import overreach
@@ -87,8 +87,7 @@ class ColumnScan:
     def races(self) -> Iterator[Race]:
         yield self._whole
         if self.subject.yardstick.width:
-            by_column = zip_longest(*(list(self._settings(cells)) for cells in self._columns))
-            values = [each for turn in by_column for each in turn if each]
+            values = list(interleaved(map(self._settings, self._columns)))
             self._values_tried = len(values)
             yield Race("rare values set on other rows", values, weight=2, keep=5)
             yield Race("empty cells", [self._emptied(each) for each in self._columns if each.missing.any()], 0.5, 3)

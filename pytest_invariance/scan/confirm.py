@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.wording import listed
 from pytest_invariance.results.scan import Measured, ScanFinding
-from pytest_invariance.scan.naming import slug
+from pytest_invariance.scan.naming import slug, transform_of
 from pytest_invariance.scan.trial import Trial
 
 _MOST_ROWS = 1000
@@ -83,9 +83,7 @@ def crashes(trials: Sequence[Trial]) -> Iterator[Ranked]:
     """One finding for each transform, on however many columns."""
     by_transform: dict[tuple[str, bool], list[Trial]] = {}
     for trial in (trial for trial in trials if trial.crash):
-        edit = trial.check["nuisance"]
-        name = edit if isinstance(edit, str) else next(iter(edit))
-        by_transform.setdefault((name, trial.crashes_the_baseline()), []).append(trial)
+        by_transform.setdefault((transform_of(trial.check), trial.crashes_the_baseline()), []).append(trial)
     for (name, is_old), (first, *others) in by_transform.items():
         candidate = first.candidate
         columns = list(dict.fromkeys(c for each in (first, *others) for c in each.candidate.about.get("columns", ())))

@@ -14,3 +14,8 @@ def slug(*words: str) -> str:
 
 def shown(value: Any) -> Any:
     return unless_redacted(lambda: value, REDACTED)
+
+
+def transform_of(check: dict[str, Any]) -> str:
+    edit = check["nuisance"]
+    return edit if isinstance(edit, str) else next(iter(edit))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product, zip_longest
+from itertools import product
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance._support.turns import interleaved
 from pytest_invariance.data.inputs.image import ImageInput
 from pytest_invariance.scan.pictures import GRID, Corners, odd_patches, stands_out, survey
 from pytest_invariance.scan.race import Race
@@ -97,14 +98,13 @@ class RegionScan:
         levels, sides = self._signs * self._levels[along], self._sides[positions]
         confident = np.array(best_first(levels - levels.min() + 1), int)
         marked = sorted(np.unique(sides).tolist(), key=lambda side: -stands_out(cells, sides == side))
-        turns = zip_longest(*(confident[self._sides[confident] == side][:_TYPICAL].tolist() for side in marked))
-        typical = [each for turn in turns for each in turn if each is not None][:_TYPICAL]
+        by_side = (confident[self._sides[confident] == side][:_TYPICAL].tolist() for side in marked)
+        typical = list(interleaved(by_side))[:_TYPICAL]
         rankings = [odd, best_first(self._signs * subject.residuals[along] - 0.5)]
         if subject.baseline_outputs is not None:
             moved = subject.vectors - subject.yardstick.vectors(subject.baseline_outputs)
             rankings.append(best_first(self._signs * moved[along] - 0.3))
-        turns = zip_longest(typical, *(ranking[:_UNUSUAL] for ranking in rankings))
-        return list(dict.fromkeys(each for turn in turns for each in turn if each is not None))
+        return list(dict.fromkeys(interleaved([typical, *(ranking[:_UNUSUAL] for ranking in rankings)])))
 
     def _pasting(self, region: Region) -> dict[str, Any]:
         keys = {"row": int(self.subject.rows[region.donor]), "box": list(region.box)}

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import io
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from pytest_invariance.cli.chatter import chatter_aside
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.compare.html import comparison_html
 from pytest_invariance.report.compare.text import comparison_text
@@ -65,9 +64,7 @@ def run(args: argparse.Namespace) -> None:
             path.unlink(missing_ok=True)  # an error must not leave an earlier verdict in its place
     settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
     announce = partial(_announce, sys.stderr)
-    # What the user's code prints is not part of the report, and may hold rows.
-    chatter = io.StringIO() if settings.redact else sys.stderr
-    with redirect_stdout(chatter), redirect_stderr(chatter):
+    with chatter_aside(redact=settings.redact):
         comparison = compare(contract, arms, project.registry, settings, announce)
     print(comparison_text(comparison))
     for name, path in destinations.items():

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import io
 import shutil
-import sys
-from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from pytest_invariance.cli.chatter import chatter_aside
 from pytest_invariance.cli.scanning import add_scan_flags, scan_options
 from pytest_invariance.errors import shown_path
 from pytest_invariance.report.figures import printable
@@ -41,9 +39,7 @@ def run(args: argparse.Namespace) -> None:
     project = project_at(args.file)
     contract = read_with_any_checks(args.file.absolute(), project.registry)
     settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
-    # What the user's code prints is not part of the report, and may hold rows.
-    chatter = io.StringIO() if settings.redact else sys.stderr
-    with scan_options(args) as options, redirect_stdout(chatter), redirect_stderr(chatter):
+    with scan_options(args) as options, chatter_aside(redact=settings.redact):
         report = scan(ContractSession.start(contract, project.registry, settings), project.registry, options)
     for name, path in destinations.items():  # first, as a pager may close the pipe
         with writing(name, path):

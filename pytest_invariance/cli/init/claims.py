@@ -21,6 +21,7 @@ from pytest_invariance.report.figures import value_text
 from pytest_invariance.report.scan import figure
 from pytest_invariance.results.scan import Held, ScanFinding, ScanReport
 from pytest_invariance.results.verdict import Result, Verdict
+from pytest_invariance.scan.naming import transform_of
 from pytest_invariance.scan.protected import SENSITIVE
 from pytest_invariance.scan.yardstick import rounded
 
@@ -82,7 +83,7 @@ class Claims:
         held = [each for tried in report.tried for each in tried.held if each.value <= report.material / 2]
         protected = [each for each in held if SENSITIVE.fullmatch(each.title)]
         mild = [each for each in held if each.name.startswith("survives")]
-        by_transform = {_transform_of(each): each for each in reversed(mild)}
+        by_transform = {transform_of(each.check): each for each in reversed(mild)}
         mild = [each for each in mild if each in by_transform.values()]
         for each in [*protected, *mild[:_MOST_HELD]]:
             yield from self._kept_so(each, report)
@@ -126,11 +127,6 @@ class Claims:
         if has_ece and (verdict := self._tried("calibrated", calibrated, rows)):
             remark = f"ece was {value_text(verdict.results[0])}."
             yield DraftCheck("calibrated", remark, calibrated, active=verdict.status == "pass")
-
-
-def _transform_of(held: Held) -> str:
-    edit = held.check["nuisance"]
-    return edit if isinstance(edit, str) else next(iter(edit))
 
 
 def _of_a_finding(finding: ScanFinding) -> DraftCheck:

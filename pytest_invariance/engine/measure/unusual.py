@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sized
-from itertools import chain, zip_longest
 
 from pytest_invariance._support.lazy import Array, np, pd
+from pytest_invariance._support.turns import interleaved
 from pytest_invariance.data.columns import Column, holds_scalars, is_missing
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import CELL_TYPES, numbers_in
@@ -22,7 +22,7 @@ def unusual_rows(data: Dataset, rows: Array) -> Array:
     def find() -> Array:
         columns = {name: input_.column[rows] for name, input_ in data.inputs.items()}
         found = [own for name, column in columns.items() for own in _odd_ones(column, data.inputs[name].name)]
-        in_turn = dict.fromkeys(at for at in chain.from_iterable(zip_longest(*found)) if at is not None)
+        in_turn = dict.fromkeys(interleaved(found))
         chosen = [*_with_gaps(list(columns.values())), *list(in_turn)[:_MOST_OTHERS]]
         return np.asarray(rows[np.unique(np.array(chosen, np.intp))])
 
