@@ -188,6 +188,10 @@ class OutputKind(ABC):
         """Which rows hold nothing, as from a detector that finds nothing."""
         return np.zeros(len(outputs), bool)
 
+    def unanswered(self, outputs: Array) -> Array:
+        """Which rows a generative model gave no usable answer to."""
+        return np.zeros(len(outputs), bool)
+
     def scale(self, outputs: Array) -> Array:
         """Each row's size, in the units of `change`."""
         return np.ones(len(outputs))

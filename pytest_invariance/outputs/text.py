@@ -59,6 +59,9 @@ class Text(OutputKind):
     def empty(self, outputs: Array) -> Array:
         return np.asarray(outputs == "")
 
+    def unanswered(self, outputs: Array) -> Array:
+        return self.empty(outputs)
+
     def change(self, observed: Array, expected: Array) -> Array:
         return np.array([_change(*pair) for pair in zip(observed, expected, strict=True)], float)
 

@@ -87,6 +87,12 @@ def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
     compares = check.chain or any("live baseline" in metric.needs for metric in check.metrics.values())
     if compares and tally.rows_read and not tally.any_output:
         return ["Every output is empty, so there was nothing to compare. Check the model's input and its threshold."]
+    if compares and tally.unanswered > tally.answered:
+        share = tally.unanswered / (tally.unanswered + tally.answered)
+        return [
+            f"On {share:.0%} of the clean rows the answer is empty or unreadable, so there is little to compare. Check "
+            "the prompt, model.chat and model.generate. If such rows are meant, leave them out with `where`."
+        ]
     if check.role == "signal" and not tally.any_moved:
         return ["The signal moved the output on no row: the model ignores it, or the edit never reaches the model."]
     return []

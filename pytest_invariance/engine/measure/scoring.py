@@ -37,7 +37,8 @@ class OutputPair:
     @property
     def tally(self) -> Tally:
         all_empty = all(seen.kind.empty(seen.outputs).all() for seen in (self.before, self.after))
-        return Tally(any_moved=bool(self.moved.any()), any_output=not all_empty)
+        unanswered = int(self.before.kind.unanswered(self.before.outputs).sum())
+        return Tally(0, 0, bool(self.moved.any()), not all_empty, len(self.moved) - unanswered, unanswered)
 
 
 def scores_of(metric: Metric, seen: Observations) -> Array:

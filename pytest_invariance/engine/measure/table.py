@@ -26,6 +26,9 @@ class Tally:
     """Whether any output moved by more than rounding."""
     any_output: bool = False
     """Whether any output was not empty."""
+    answered: int = 0
+    unanswered: int = 0
+    """These two count the clean outputs that do, and do not, hold an answer."""
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
@@ -33,6 +36,8 @@ class Tally:
             self.truncated + other.truncated,
             self.any_moved or other.any_moved,
             self.any_output or other.any_output,
+            self.answered + other.answered,
+            self.unanswered + other.unanswered,
         )
 
 
