@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_invariance.schema.parameters import Param
     from pytest_invariance.stats.sample import Sample
     from pytest_invariance.strategies import transform_strategy
+    from pytest_invariance.training.augment.batches import augmenter
     from pytest_invariance.training.lineage import lineage_of
     from pytest_invariance.transforms.base import ColumnTransform, Transform
     from pytest_invariance.transforms.draws import Draws
@@ -48,6 +49,7 @@ _HOMES = {
     "TextTransform": "transforms.text.base",
     "Transform": "transforms.base",
     "Verdict": "results.verdict",
+    "augmenter": "training.augment.batches",
     "lineage_of": "training.lineage",
     "run_contract": "api",
     "transform_strategy": "strategies",
@@ -74,6 +76,7 @@ __all__ = [
     "TextTransform",
     "Transform",
     "Verdict",
+    "augmenter",
     "lineage_of",
     "run_contract",
     "transform_strategy",

@@ -8,17 +8,27 @@ import torch
 from model import Sorter
 from pages import drawn, stamped
 
-RECIPES = {"plain": {}, "cropped": {"crop": True}, "augmented": {"restamp": True}}
+from pytest_invariance import augmenter
+
+RECIPES = {"plain": {}, "cropped": {"crop": True}, "augmented": {"augmented": True}}
+CONTRACT = Path(__file__).with_name("payslips.contract.yaml")
 
 
-def fit(pages, payslips, seed, crop=False, restamp=False):
-    """In the archive one scanner took the payslips, and the other the statements. `restamp` deals the mark anew."""
+def fit(pages, payslips, seed, crop=False, augmented=False):
+    """In the archive one scanner took the payslips, and the other the statements.
+
+    `augmented` starts from pages with no mark, and has the contract's own check put it on a random half.
+    """
+    augment = augmenter(CONTRACT, checks=["ignores-watermark"], probability=0.5, seed=seed)
     torch.manual_seed(seed)
     model, rng = Sorter(crop), np.random.default_rng(seed)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for batch in rng.integers(len(pages), size=(250, 64)):
-        marked = rng.random(len(batch)) < 0.5 if restamp else payslips[batch]
-        logits = model(torch.from_numpy(stamped(pages[batch], marked)))
+        if augmented:
+            seen = augment({"page": pages[batch], "watermark": np.zeros(len(batch), bool)})["page"]
+        else:
+            seen = stamped(pages[batch], payslips[batch])
+        logits = model(torch.from_numpy(seen))
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(logits, torch.from_numpy(payslips[batch]).long()).backward()
         optimizer.step()

@@ -108,7 +108,7 @@ class ContractSession:
         data, rows, group = self.data, self._rows(check), self.contract.data.group
         chain = check.chain.bound(data, rows)
         chain.refuse_values_missed(data, rows)
-        slicings = partitions(check.slices, rows, data, self._aliases(check))
+        slicings = partitions(check.slices, rows, data, self.aliases(check))
         with located(check.across.place if check.across else None):
             across = by_value(check.across, rows, data) if check.across else None
         queries = data.groups([query]) if (query := self.contract.data.query) else None
@@ -124,7 +124,7 @@ class ContractSession:
             "model" if spec == self.tested else "baseline" if spec == self._store.baseline_if_resolved else "control"
         )
         request = PredictorRequest(spec, self._store.head(spec, check), self._labels(check), like, role)
-        return self._store.predictor(request, self.tested, self._covered)
+        return self._store.predictor(request, self.tested, self.covered_rows)
 
     def scorer(self, check: Check, spec: ModelSpec | None = None) -> Scorer:
         return Scorer(self.plan(check), self.predictor(check, spec))
@@ -134,7 +134,7 @@ class ContractSession:
             return LabelColumn(self.data, str(check.spec.label), None)
         return LabelColumn(self.data, self.data.label, self.contract.data.label_map) if self.data.label else None
 
-    def _aliases(self, check: Check) -> Aliases:
+    def aliases(self, check: Check) -> Aliases:
         labels = self._labels(check)
         filters = [each for each in (check.where, *check.slices) if isinstance(each, Filter)]
         if labels is None or not any(labels.name in each.columns for each in filters):
@@ -146,10 +146,10 @@ class ContractSession:
         """The rows that a check covers, in order."""
         if check.where is None:
             return np.arange(len(self.data))
-        return np.flatnonzero(kept_by(check.where, self.data, "where", self._aliases(check)))
+        return np.flatnonzero(kept_by(check.where, self.data, "where", self.aliases(check)))
 
     @cached_property
-    def _covered(self) -> Array:
+    def covered_rows(self) -> Array:
         """The rows that some check covers. The model need not cope with any other."""
         covered = np.zeros(len(self.data), bool)
         for check in self.contract.checks:

@@ -33,7 +33,7 @@ class Report(StoredModel):
     Example:
         >>> report = run_contract("price.contract.yaml").report
         >>> [check.status for check in report.checks]
-        ['pass']
+        ['pass', 'pass']
     """
 
     format: int = FORMAT

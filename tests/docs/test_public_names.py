@@ -27,7 +27,8 @@ def test_a_type_checker_sees_the_objects_that_a_program_gets():
 def test_each_docstring_has_an_example_that_runs(repo, name):
     repo.table(area=[1, 2], price=[2, 4])
     repo.model("2 * d.area")
-    repo.contract("accurate: {max: {mae: 0.1}}", data="path: data.csv, label: price")
+    larger = "larger: {signal: {add: {by: 1}}, expect: {slope: 2}, max: {max_change: 0}}"
+    repo.contract(f"accurate: {{max: {{mae: 0.1}}}}\n{larger}", data="path: data.csv, label: price")
     (repo.path / "m.contract.yaml").rename("price.contract.yaml")
     names = {**PUBLIC, "np": np, "torch": torch, "__name__": "example"}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)

@@ -46,12 +46,18 @@ def kept_by(filter_: Filter, data: Dataset, what: str, aliases: Aliases) -> Arra
     return kept
 
 
-def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[Any]]) -> Array:
+def meeting(filter_: Filter, data: Dataset, aliases: Aliases) -> Array:
+    """A mask, for rows that need not hold every value that the filter names, such as a batch."""
+    masks = [_met(each, data.cells(n), aliases.get(n, {}), strict=False) for n, each in filter_.conditions.items()]
+    return np.asarray(np.logical_and.reduce(masks))
+
+
+def _met(condition: Condition, column: Column, aliases: Mapping[str, Sequence[Any]], *, strict: bool = True) -> Array:
     met = np.ones(len(column), bool)
     for values, wanted in [(condition.one_of, True), (condition.none_of, False)]:
         if values is not None:
             cells = [each for value in values for each in aliases.get(name_of(value)) or [as_cell(value, column)]]
-            refuse_absent(column, cells, "Fix the value, or remove it.")
+            refuse_absent(column, cells if strict else [], "Fix the value, or remove it.")
             refuse_other_spellings(column, cells, "list both")
             met &= matching(column, cells) == wanted
     for end, compare in [(condition.min, "ge"), (condition.max, "le")]:

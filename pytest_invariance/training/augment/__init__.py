@@ -1,0 +1,1 @@
+"""A contract's edits as training data."""
