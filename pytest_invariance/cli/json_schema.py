@@ -166,6 +166,7 @@ class _SchemaBuilder:
             "groups": _any_of(grouping, _list(grouping)),
             "slices": _any_of(_list(slicing), slicing, _NULL),
         }
+        chain = _any_of(_ref("transform"), _list(_ref("transform")))
         keys = self.keys(
             ContractSpec,
             model=_closed(model),
@@ -173,7 +174,7 @@ class _SchemaBuilder:
             checks=_named(_any_of(self.check(), _NULL)),
             slices=_ref("slices"),
             baseline=_any_of(_closed(self.keys(Recorded)), _closed({**model, **self.keys(FromGit)}), _NULL),
-            controls=_any_of(_named(_closed({**model, **self.keys(ControlSpec)})), _NULL),
+            controls=_any_of(_named(_closed({**model, **self.keys(ControlSpec, fault=chain)})), _NULL),
             metrics=_any_of(_named(_any_of(_closed(self.keys(MetricSpec), required=["call", "better"]), _NULL)), _NULL),
             lineage={"type": ["object", "string", "null"]},
         )

@@ -110,6 +110,8 @@ class Control:
     fails: Mapping[str, tuple[Check, ...]]
     error: str | None
     why: str | None
+    fault: Chain = field(default_factory=Chain)
+    """Applied to every input, inside the model."""
 
     @property
     def name(self) -> str:
@@ -168,4 +170,6 @@ class Contract:
         return [*self.checks, *self.controls, *filter(None, [self.lineage])]
 
     def columns_named(self) -> set[str]:
-        return {*self.data.columns_named(), *(name for check in self.checks for name in check.columns_named())}
+        named = [name for check in self.checks for name in check.columns_named()]
+        named += [name for control in self.controls for step in control.fault.steps for name in step.columns_named()]
+        return {*self.data.columns_named(), *named}

@@ -129,6 +129,7 @@ class ContractDiff:
         )
         yield from (Change("tightened", f"{name} has to catch it") for name in new.fails if name not in old.fails)
         yield from self._same("error", old.error, new.error)
+        yield from self._same("its fault", old.fault, new.fault)
         yield from self._overrides("its model", old.model, new.model)
 
     def _check(self, old: Check, new: Check) -> Iterator[Change]:

@@ -83,7 +83,7 @@ def contract_from(
         checks=tuple(checks),
         seed=spec.seed,
         baseline=baseline,
-        controls=tuple(_read_controls(section, checks, registry)) if "controls" in document else (),
+        controls=tuple(_read_controls(section, checks, data, registry)) if "controls" in document else (),
         lineage=Lineage(spec.lineage, place_of(document, "lineage")) if "lineage" in document else None,
         metrics=metrics,
         document=document,
@@ -261,7 +261,17 @@ def _read_baseline(section: _Section, registry: Registry) -> ModelSpec | GitBase
     return read_model(model_with(section("model"), keys), "baseline", place, registry)
 
 
-def _read_controls(section: _Section, checks: list[Check], registry: Registry) -> Iterator[Control]:
+def read_fault(value: Any, data: DataSpec, registry: Registry, place: SourceLine | None = None) -> Chain:
+    (choices, steps), *_ = variants(written_transforms(value, data, registry, place))
+    if choices:
+        raise ContractError("a `fault` is one model, so it takes no `each`. Write a control for each value.", place)
+    chain = Chain(tuple(step.read() for step in steps))
+    if chain.varies_model or chain.only_searched:
+        raise ContractError(f"a `fault` edits every input, which {chain} does not. Choose another transform.", place)
+    return chain
+
+
+def _read_controls(section: _Section, checks: list[Check], data: DataSpec, registry: Registry) -> Iterator[Control]:
     by_name: dict[str, tuple[Check, ...]] = {check.name: (check,) for check in checks}
     for check in (check for check in checks if check.variant):
         by_name[check.family] = (*by_name.get(check.family, ()), check)
@@ -273,17 +283,21 @@ def _read_controls(section: _Section, checks: list[Check], registry: Registry) -
         spec = validated(ControlSpec, YamlMap(keys, without=overrides), name, place)
         if bool(spec.fails) == bool(spec.error and spec.error.strip()):
             raise ContractError("a control needs either `fails: [checks]` or `error: words of the error`.", place)
-        if not overrides and name not in BUILT_IN_CONTROLS:
+        is_built_in = not overrides and "fault" not in keys
+        if is_built_in and name not in BUILT_IN_CONTROLS:
             advice = unknown("built-in control", name, BUILT_IN_CONTROLS)
-            raise ContractError(f"a control needs `model` keys, such as `checkpoint`, or else: {advice}", place)
+            raise ContractError(
+                f"a control needs a `fault`, or `model` keys such as `checkpoint`, or else: {advice}", place
+            )
         if missing := [check for check in spec.fails or [] if check not in by_name]:
             raise ContractError(unknown("check", missing[0], by_name), place_of(keys, "fails"))
         yield Control(
             key=name,
             place=place,
             model=read_model(model_with(section("model"), overrides), f"controls.{name}", place, registry),
-            built_in=None if overrides else name,
+            built_in=name if is_built_in else None,
             fails={check: by_name[check] for check in spec.fails or []},
             error=spec.error,
             why=spec.why,
+            fault=read_fault(spec.fault, data, registry, place_of(keys, "fault")) if "fault" in keys else Chain(),
         )

@@ -108,6 +108,7 @@ class ControlSpec(Schema):
     """A control's own keys. The rest override `model`."""
 
     why: Name | None = Field(None, description="What is wrong with this model.")
+    fault: Any = Field(None, description="A transform, or a list of them, that the model applies to all its inputs.")
     fails: Names | None = Field(None, description="The checks that must catch it.")
     error: Name | None = Field(None, description="Or, words of the error that must refuse it.")
 

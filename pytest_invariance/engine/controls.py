@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
-
-from pytest_invariance._support.lazy import Array, np, special
+from pytest_invariance._support.lazy import np
 from pytest_invariance._support.wording import quoted
 from pytest_invariance.contract.contract import Check, Control
 from pytest_invariance.data.columns import joined
-from pytest_invariance.data.dataset import Batch
 from pytest_invariance.engine.check import screen
+from pytest_invariance.engine.faults import Faulty, rescaled_odds
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.session import ContractSession
@@ -20,66 +17,33 @@ from pytest_invariance.results.verdict import Verdict
 
 _SHARPENING = 4
 
-Distortion = Callable[[Callable[[], Array], int], Array]
-"""From a way to get the real outputs, and their number, to the control's."""
 
-
-class _Distorted:
-    """A predictor whose outputs are spoiled on their way out."""
-
-    def __init__(self, real: Predictor, distortion: Distortion) -> None:
-        self._real, self._distortion = real, distortion
-        self.name, self.kind, self.profile, self.checkpoint = real.name, real.kind, real.profile, real.checkpoint
-        self.notes, self.visibility, self.not_yet_predicted = real.notes, real.visibility, real.not_yet_predicted
-
-    def predict(self, batch: Batch) -> Array:
-        return self._distortion(lambda: self._real.predict(batch), len(batch))
-
-    def predict_clean(self, batch: Batch) -> Array:
-        return self._distortion(lambda: self._real.predict_clean(batch), len(batch))
-
-    def fresh(self, name: str | None = None) -> Self:
-        return type(self)(self._real.fresh(name), self._distortion)
-
-    def edited(self, edit: Callable[[Any], None]) -> Self:
-        return type(self)(self._real.edited(edit), self._distortion)
-
-    def replaced(self, other: Any) -> Self:
-        return type(self)(self._real.replaced(other), self._distortion)
-
-
-def _constant(predictor: Predictor, plan: Plan) -> Distortion:
+def constant_of(predictor: Predictor, plan: Plan) -> Predictor:
     batches = plan.batches(plan.rows, predictor.profile.device)
     typical = predictor.kind.typical(joined([predictor.predict_clean(batch) for batch in batches]))
-    return lambda outputs, count: np.repeat(typical, count, axis=0)
+    return Faulty(predictor, lambda predict, batch: np.repeat(typical, len(batch), axis=0))
 
 
-def _overconfident(predictor: Predictor, plan: Plan) -> Distortion:
+def _overconfident(predictor: Predictor, plan: Plan) -> Predictor:
     if "probabilities" not in predictor.kind.traits:
         raise InvarianceError(
             f"overconfident needs logits or probabilities, and the model gives {predictor.kind.name}."
         )
-
-    def sharpened(outputs: Callable[[], Array], count: int) -> Array:
-        if predictor.kind.multilabel:
-            return np.asarray(special.expit(_SHARPENING * special.logit(outputs())))
-        powers = outputs() ** _SHARPENING
-        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-
-    return sharpened
+    return Faulty(predictor, rescaled_odds(predictor.kind, _SHARPENING))
 
 
-_BUILT_IN = {"constant": _constant, "overconfident": _overconfident}
-
-
-def constant_of(predictor: Predictor, plan: Plan) -> Predictor:
-    return _Distorted(predictor, _constant(predictor, plan))
+_BUILT_IN = {"constant": constant_of, "overconfident": _overconfident}
 
 
 def _verdict_on(session: ContractSession, control: Control, check: Check) -> Verdict:
     plan, predictor = session.plan(check), session.predictor(check, control.model)
     if control.built_in:
-        predictor = _Distorted(predictor, _BUILT_IN[control.built_in](predictor, plan))
+        predictor = _BUILT_IN[control.built_in](predictor, plan)
+    if control.fault:
+        with about("its `fault`"):
+            chain = control.fault.bound(plan.data)
+            chain.refuse_values_missed(plan.data, plan.rows)
+        predictor = Faulty.in_its_inputs(predictor, chain, session.seed)
     return screen(session, Scorer(plan, predictor))
 
 

@@ -37,7 +37,7 @@ def _dispatch(session: ContractSession, item: Item) -> ItemRun:
         return ItemRun(run_control(session, item) if isinstance(item, Control) else run_lineage(session, item))
     verdict, recording = run_check(session, item)
     if item.spec.known_failure is not None:
-        verdict = _as_known_failure(verdict, item, recording=recording is not None)
+        verdict = as_known_failure(verdict, item, recording=recording is not None)
     if recording:
         verdict.notes.append(
             "Not recorded, as it failed: any earlier record is kept." if verdict.fails_build else recording.note
@@ -45,7 +45,7 @@ def _dispatch(session: ContractSession, item: Item) -> ItemRun:
     return ItemRun(verdict, None if verdict.fails_build else recording)
 
 
-def _as_known_failure(verdict: Verdict, check: Check, *, recording: bool) -> Verdict:
+def as_known_failure(verdict: Verdict, check: Check, *, recording: bool) -> Verdict:
     """`known_failure` is strict, and excuses only the limits that it names."""
     verdict, is_bare = verdict.model_copy(), isinstance(check.spec.known_failure, str)
     broken = [result for result in verdict.results if result.breaks_check]
@@ -71,7 +71,8 @@ def with_declarations(verdict: Verdict, item: Item) -> Verdict:
     verdict.place = str(item.place) if item.place else None
     if isinstance(item, Control):
         demand = f"must be refused with: {item.error}" if item.error else f"must be caught by: {', '.join(item.fails)}"
-        verdict.why, verdict.claim = item.why, [f"control: {item.built_in or item.model.name}", demand]
+        fault = f", with the fault {item.fault}" if item.fault else ""
+        verdict.why, verdict.claim = item.why, [f"control: {item.built_in or item.model.name}{fault}", demand]
     elif isinstance(item, Check):
         verdict.why, verdict.claim = item.spec.why, item.claim
         verdict.approved_by = ", ".join(item.spec.approved_by or []) or None

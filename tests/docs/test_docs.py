@@ -25,7 +25,7 @@ RUN_IN = {
     "README.md": ROOT,
     "docs/tutorial.md": None,
     "docs/extending.md": None,
-    **{f"docs/{name}.md": THERMOMETER for name in ("baselines", "ci", "command-line", "scan", "search", "training")},
+    **{f"docs/{name}.md": THERMOMETER for name in ("baselines", "ci", "command-line", "mutation", "scan", "search", "training")},
 }
 """Where each page's console blocks run: in the project itself, or beside the page's titled files, in an empty folder or
 in a copy of an example."""

@@ -16,6 +16,7 @@ from pytest_invariance.engine.controls import constant_of
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.mutate.suggest import OUTCOMES
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.figures import value_text
 from pytest_invariance.report.scan import figure
@@ -28,18 +29,6 @@ from pytest_invariance.scan.yardstick import rounded
 SAMPLED_ROWS = 200
 _MOST_HELD = 3
 _MOST_SLICES = 12
-_OUTCOMES = {
-    "text": [("max", "wer")],
-    "probabilities": [("min", "accuracy"), ("min", "auc")],
-    "hits": [("min", "accuracy"), ("min", "recall")],
-    "intervals": [("min", "coverage")],
-    "values": [("max", "mae")],
-    "boxes": [("min", "map")],
-    "masks": [("min", "dice")],
-    "spans": [("min", "f1")],
-    "ranking": [("min", "ndcg")],
-}
-"""By trait, the metrics by which an output is right. The next is tried where a constant would meet the limit."""
 
 
 class DraftCheck(NamedTuple):
@@ -55,7 +44,7 @@ class Claims:
         self._session, self._registry, self.data = session, registry, session.data
         self._predictor = session.predictor(session.contract.checks[0])
         self.kind = self._predictor.kind
-        self._outcomes = next((own for trait, own in _OUTCOMES.items() if trait in self.kind.traits), [])
+        self._outcomes = next((own for trait, own in OUTCOMES.items() if trait in self.kind.traits), [])
         self._rows = np.sort(np.random.default_rng(0).permutation(len(self.data))[:SAMPLED_ROWS])
         self.left_out: dict[str, str] = {}
         self.catches_a_constant = False

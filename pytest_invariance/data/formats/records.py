@@ -30,14 +30,14 @@ class JsonLines(FileFormat):
     endings = (".jsonl", ".ndjson", ".json")
 
     def columns(self, path: Path, spec: DataSpec, usage: Usage) -> dict[str, Column]:
-        records = list(_objects_in(text_of(path, None, "Save it as UTF-8.")))
+        records = list(objects_in(text_of(path, None, "Save it as UTF-8.")))
         nested = len(records) == 1 and any(isinstance(value, dict | list) for value in records[0].values())
         return columns_of_records(
             _rows_of(records[0], usage) if nested and ending_of(path) == ".json" else records, usage
         )
 
 
-def _objects_in(text: str) -> Iterator[dict[str, Any]]:
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
     decoder, end = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
 
     def line(position: int) -> str:

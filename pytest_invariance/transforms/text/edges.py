@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import string
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -14,7 +15,7 @@ from pytest_invariance._support.wording import listed, quoted
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.positions.text import Splice
-from pytest_invariance.schema.fields import Name, Words
+from pytest_invariance.schema.fields import Name, Share, Words
 from pytest_invariance.schema.parameters import Fixed, Param
 from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.text.base import TextTransform, pick
@@ -111,3 +112,18 @@ class Format(TextTransform):
         head, *tails = _SLOT.split(draws["template"][index])[::2]
         yield Splice(0, 0, head)
         yield Splice(len(text), len(text), text.join(tails))
+
+
+class Truncate(TextTransform):
+    """Cuts off the end of the text, at a word's end."""
+
+    name = "truncate"
+    main = "keep"
+    neutral = {"keep": 1}
+
+    keep: Param[Share] = Field(description="The share of the words that is kept. At least one is.")
+
+    def splices(self, text: str, draws: Draws, index: int) -> Iterable[Splice]:
+        ends = [word.end() for word in re.finditer(r"\S+", text)]
+        kept = max(math.ceil(len(ends) * draws["keep"][index] - 1e-9), 1)
+        return [Splice(ends[kept - 1], len(text), "")] if kept < len(ends) else []

@@ -1,0 +1,1 @@
+"""`invariance mutate`: which faults in service would a green contract let through?"""
