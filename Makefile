@@ -43,5 +43,11 @@ lint: install
 	.venv-giskard/bin/python -m pip install --quiet torch==2.13.0 giskard==2.19.2 importlib_metadata 'transformers<5' 'pandas<3'
 	touch $@
 
-benchmark: install .venv-giskard/installed
+.venv-lm-eval/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lm-eval
+	.venv-lm-eval/bin/python -m pip install --quiet torch==2.13.0 lm-eval==0.4.13 accelerate --editable '.[huggingface]'
+	touch $@
+
+benchmark: install .venv-giskard/installed .venv-lm-eval/installed
 	$(BIN)/python tests/benchmarks/speed.py .venv-giskard/bin/python $(SECTIONS)
+	$(if $(SECTIONS),,.venv-lm-eval/bin/python tests/benchmarks/choices.py)

@@ -2,6 +2,7 @@ import os
 import sys
 
 import pytest
+from chat_server import serving
 from hypothesis import settings
 from workspace import Workspace
 
@@ -16,3 +17,11 @@ def repo(tmp_path, monkeypatch):
     # A module that a test rewrites within one second would otherwise run from its stale bytecode.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    with serving() as state:
+        yield state

@@ -17,13 +17,15 @@ from pytest_invariance.contract.spec import (
 )
 from pytest_invariance.data.spec import CsvOptions, DataSpec
 from pytest_invariance.metrics.called import MetricSpec
-from pytest_invariance.models.spec import CorpusSpec, ModelSpec
+from pytest_invariance.models.spec import ChatSpec, CompareSpec, CorpusSpec, ModelSpec
 from pytest_invariance.registry import Registry
 from pytest_invariance.schema.fields import Schema
 
 _SECTIONS: list[tuple[str, type[Schema]]] = [
     ("The contract", ContractSpec),
     ("model", ModelSpec),
+    ("model.chat", ChatSpec),
+    ("model.compare", CompareSpec),
     ("model.corpus", CorpusSpec),
     ("data", DataSpec),
     ("data.csv", CsvOptions),

@@ -57,6 +57,7 @@ class ContractDiff:
         if old.seed != new.seed and any(check.chain for check in new.checks):
             yield Change("weakened", f"the seed changed from {old.seed} to {new.seed}, and with it the draws")
         yield from _ordered("model.rounding", old.model.rounding or 0, new.model.rounding or 0, stricter=-1)
+        yield from self._same("model.compare", old.model.compare, new.model.compare)
         yield from self._baseline()
         for name in old.metrics.keys() & new.metrics.keys():
             yield from self._same(f"the metric {name}", old.metrics[name], new.metrics[name])

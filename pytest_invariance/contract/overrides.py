@@ -42,7 +42,8 @@ def model_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:
     if new and another_source:
         return _laid_over(base, override, [*model_spec.SOURCE_KEYS, *([] if new == {"checkpoint"} else ["tokenizer"])])
     another_model = "huggingface" in new and base.get("huggingface") != override["huggingface"]
-    return _laid_over(base, override, ["revision"] if another_model else [])
+    another_server = "endpoint" in new and base.get("endpoint") != override["endpoint"]  # which must not get the key
+    return _laid_over(base, override, ["revision"] if another_model else ["key"] if another_server else [])
 
 
 def _data_with(base: dict[Any, Any], override: dict[Any, Any]) -> YamlMap:

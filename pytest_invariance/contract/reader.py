@@ -144,7 +144,10 @@ def _read_data(keys: dict[Any, Any], place: SourceLine | None, registry: Registr
 def _text_columns(model: ModelSpec, data: DataSpec, checks: list[Check]) -> Iterator[str]:
     """The labels of a model that writes text, and the columns that a transform brings into a text input."""
     for check in checks:
-        writes = head_of(model, check).output == "text" or any("text" in m.needs for m in check.metrics.values())
+        output = head_of(model, check).output or (model.endpoint and "text")
+        writes = (
+            output in ("text", "json") or bool(data.choices) or any("text" in m.needs for m in check.metrics.values())
+        )
         if writes and (label := check.spec.label or data.label):
             yield label
         if data.input_types() == {"text"}:

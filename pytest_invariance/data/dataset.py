@@ -52,6 +52,11 @@ class Dataset:
         """Where the file paths in its columns start."""
         return next(iter(self.inputs.values())).options.folder
 
+    @property
+    def choices(self) -> str | None:
+        """The input that lists the options of a multiple-choice question."""
+        return next((name for name, input_ in self.inputs.items() if input_.name == "choices"), None)
+
     def column(self, name: str) -> Column:
         if name not in self.columns:
             raise InvarianceError(f"{self.name}: {unknown('column', name, cells(self.columns))}")

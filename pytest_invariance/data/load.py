@@ -82,6 +82,8 @@ def reads_like_a_row(header: str) -> bool:
 
 
 def _inputs(spec: DataSpec, table: Table, unlabelled: list[str]) -> tuple[Layout, dict[str, str]]:
+    if spec.choices:
+        return "mapping", spec.declared_inputs
     if spec.single_type:
         name = spec.input or table.input
         if name is None and len(unlabelled) != 1:

@@ -127,6 +127,7 @@ class DataSpec(Schema):
         Annotated[dict[Name, Name], Field(min_length=1)] | None,
         BeforeValidator(_typed_inputs, json_schema_input_type=list[Name] | dict[str, str] | str),
     ] = Field(None, description="A list of a table's columns, or a mapping of columns to their types.")
+    choices: Name | None = Field(None, description="For multiple choice: the column that lists each row's options.")
     label: Name | None = Field(None, description="The column of right answers.")
     label_map: dict[Name, Name] | None = Field(None, description="From the label's values to class names.")
     group: Name | None = Field(None, description="A column whose rows are not independent. Bounds count its groups.")
@@ -160,7 +161,9 @@ class DataSpec(Schema):
             raise ValueError("has `inputs` as well as `input` or `type`. Keep one of the two forms.")
         if self.input and not self.single_type:
             raise ValueError("`input` needs a `type`: text, image, audio, series or array. For a table, use `inputs`.")
-        if self.label is not None and self.label in (self.inputs or [self.input]):
+        if self.choices and not (self.input or self.inputs):
+            raise ValueError("`choices` needs the question's column too. Name it in `input`, with `type: text`.")
+        if self.label is not None and self.label in [*(self.inputs or [self.input]), self.choices]:
             raise ValueError(f"the label {self.label} is an input too, so the model would be handed the answer.")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("`range` is [low, high], with low below high.")
@@ -196,11 +199,17 @@ class DataSpec(Schema):
             "image" if self.images else "text" if self.template is not None and not self.inputs else None
         )
 
+    @property
+    def declared_inputs(self) -> dict[str, str]:
+        """The inputs that the contract names, with their types."""
+        own = self.inputs or ({self.input: self.single_type} if self.input and self.single_type else {})
+        return own | ({self.choices: "choices"} if self.choices else {})
+
     def input_types(self, column: str | None = None) -> set[str]:
         """The types that the contract declares, for one column or for all."""
-        if not self.inputs:
+        if not (declared := self.declared_inputs):
             return {self.single_type or "table"}
-        return {self.inputs[column]} if column in self.inputs else set(self.inputs.values())
+        return {declared[column]} if column in declared else set(declared.values())
 
     def with_texts(self, columns: Iterable[str]) -> Self:
         """Beside its text inputs, these columns are read as they are written, however much they look like numbers."""
@@ -218,7 +227,7 @@ class DataSpec(Schema):
         return [name for name in [self.label, self.weight, self.id, self.query] if name is not None]
 
     def columns_named(self) -> list[str]:
-        return [name for name in [self.input, *(self.inputs or []), self.group, *self.never_inputs] if name is not None]
+        return [name for name in [*self.declared_inputs, self.group, *self.never_inputs] if name is not None]
 
 
 class Usage:
@@ -226,7 +235,7 @@ class Usage:
         self.named = {folded(name) for name in named}
         self._texts = {folded(name) for name in spec.texts}
         self._never_inputs = {folded(name) for name in spec.never_inputs}
-        declared = spec.inputs or ({spec.input: spec.single_type} if spec.input and spec.single_type else {})
+        declared = spec.declared_inputs
         self._declared = {folded(name): type_name for name, type_name in declared.items()}
         self._implied = None if declared else spec.single_type or "table"
 

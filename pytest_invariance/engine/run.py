@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 
 from pytest_invariance._support.usercode import guarded
-from pytest_invariance._support.wording import listed
+from pytest_invariance._support.wording import listed, plural
 from pytest_invariance.contract.contract import Check, Control, Item
 from pytest_invariance.engine.check import ItemRun, run_check
 from pytest_invariance.engine.controls import run_control
 from pytest_invariance.engine.lineage.run import run_lineage
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.results.verdict import Verdict
+from pytest_invariance.results.verdict import GenerationUsage, Verdict
 
 
 def run_item(session: ContractSession, item: Item, *, debug: bool = False) -> ItemRun:
     """With `debug`, an error that has a cause is raised, for its whole traceback."""
-    start = time.perf_counter()
+    start, spent = time.perf_counter(), session.usage().copy()
     with session.open():
         try:
             with guarded("the check", ours=True):
@@ -28,8 +29,19 @@ def run_item(session: ContractSession, item: Item, *, debug: bool = False) -> It
             message = error.message if error.place in (None, item.place) else str(error)
             verdict, recording = Verdict(id=item.name, status="error", error=message), None
         verdict.provenance, verdict.versions = session.provenance(), session.versions()
+    if usage := session.usage() - spent:
+        verdict.usage = GenerationUsage(**usage)
+        verdict.notes += _usage_notes(verdict.usage)
     verdict.seconds = time.perf_counter() - start
     return ItemRun(with_declarations(verdict, item), recording)
+
+
+def _usage_notes(usage: GenerationUsage) -> Iterator[str]:
+    if usage.requests:
+        tokens = f": {usage.prompt_tokens:,} tokens in, {usage.completion_tokens:,} out"
+        yield f"Sent {plural(usage.requests, 'request')}{tokens if usage.prompt_tokens else ''}."
+    if usage.cut_off:
+        yield f"The token limit cut off {usage.cut_off:,} of {plural(usage.answers, 'answer')}. See model.generate."
 
 
 def _dispatch(session: ContractSession, item: Item) -> ItemRun:

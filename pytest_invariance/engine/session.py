@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -30,7 +31,7 @@ from pytest_invariance.errors import InvarianceError, located
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.formats.objects import device_of
 from pytest_invariance.models.predictor import Predictor
-from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.registry import Registry
 from pytest_invariance.results.baseline import CheckRecord, read_records
@@ -173,6 +174,15 @@ class ContractSession:
                 return model.footprint()
         return Footprint([], None, {})
 
+    def usage(self) -> Counter[str]:
+        """What the models that generate have spent so far."""
+        return self._store.usage
+
+    def require_available(self) -> None:
+        """For a driver that takes a model's errors for findings: a spent budget or a server that is down is none."""
+        if outage := next((model.outage for model in self._store.loaded_models if model.outage), None):
+            raise InvarianceError(outage)
+
     def versions(self) -> dict[str, str]:
         """Of the libraries that the model has used so far."""
         return self._footprint(self.tested).versions
@@ -204,6 +214,6 @@ class ContractSession:
             commit=commit,
             dirty=dirty,
             seed=self.seed,
-            model=self.tested.name if any(getattr(self.tested, key) for key in SOURCE_KEYS) else "in memory",
+            model=self.tested.name if self.tested != self.tested.without_source() else "in memory",
             device=model.device if model else None,
         )

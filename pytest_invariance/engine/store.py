@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -29,13 +30,16 @@ from pytest_invariance.models.base import Model, load_model, positions
 from pytest_invariance.models.formats.objects import adopt, adopt_in_place_of
 from pytest_invariance.models.formats.onnx_files import checkpoint_digest, refuse_shared_weights
 from pytest_invariance.models.local import LocalPredictor
+from pytest_invariance.models.passes import PassLog
 from pytest_invariance.models.predictor import Predictor, Profile
 from pytest_invariance.models.probe import answers_alike, probe, spot_check
 from pytest_invariance.models.ranker import Ranker, ranking_of
 from pytest_invariance.models.readings import ReadingFinder
 from pytest_invariance.models.remote.client import RemoteModel
-from pytest_invariance.models.spec import SOURCE_KEYS, ModelSpec
+from pytest_invariance.models.similarity import Similarity, similarity_by
+from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.outputs.choice import classes_of
 from pytest_invariance.outputs.ranking import DEFAULT_K
 from pytest_invariance.registry import Registry, first_to_accept
 from pytest_invariance.results.baseline import CheckRecord
@@ -77,7 +81,7 @@ class InMemory(NamedTuple):
 
     @property
     def spec(self) -> ModelSpec:
-        return self.declared.model_copy(update=dict.fromkeys(SOURCE_KEYS))
+        return self.declared.without_source()
 
 
 class PredictorRequest(NamedTuple):
@@ -139,6 +143,9 @@ class ModelStore:
         self._models = Memo[str, Model]()
         self._predictors = Memo[_PredictorKey, LocalPredictor]()
         self._rankers = Memo[_PredictorKey, Ranker]()
+        self._passes = Memo[str, PassLog | None]()
+        self._similarity = Memo[None, Similarity]()
+        self._released_usage = Counter[str]()
         self._probed_rows: Array = np.arange(0)
         self._digests = Memo[File, str]()
         self.records = Memo[Path, dict[str, CheckRecord]]()
@@ -203,6 +210,14 @@ class ModelStore:
         """`tested` is the model under test, with which any other must share no weights."""
         return self._models.get(self._key(spec), lambda: self._load_model(spec, tested))
 
+    @property
+    def loaded_models(self) -> list[Model]:
+        return list(self._models.values.values())
+
+    @property
+    def usage(self) -> Counter[str]:
+        return sum((model.usage for model in self.loaded_models), self._released_usage)
+
     def model_if_loaded(self, spec: ModelSpec) -> Model | None:
         return self._models.values.get(self._key(spec))
 
@@ -230,13 +245,18 @@ class ModelStore:
     @contextmanager
     def _others_unchanged(self, spec: ModelSpec) -> Iterator[None]:
         """Code that loads every checkpoint into one shared module would have a model compared with itself."""
-        in_process = [each for each in self._predictors.values.values() if not isinstance(each.model, RemoteModel)]
+        in_process = [
+            each
+            for each in self._predictors.values.values()
+            if not (isinstance(each.model, RemoteModel) or each.model.is_served)
+        ]
         before = {each: spot_check(each, self._probed_rows) for each in in_process}
         yield
         for predictor, outputs in before.items():
             if not answers_alike(predictor, outputs, spot_check(predictor, self._probed_rows)):
                 self._models.values.clear()
                 self._predictors.values.clear()
+                self._passes.values.clear()
                 raise InvarianceError(
                     f"loading {spec.name} changed the outputs of {predictor.name}, so the two share their weights. "
                     "Have `factory` or `load` build a new model on each call, not reuse a global or cached one."
@@ -269,8 +289,9 @@ class ModelStore:
             name = f"the baseline {checkout.revision}" if checkout else _name_of(request.spec, request.role)
         data = checkout.data if checkout else self.data
         with about(name):
-            kind = _kind_for(request.head, model, request.labels, self._registry)
-        build = partial(LocalPredictor, model, kind, request.head.select, ReadingFinder(data), name)
+            kind = _kind_for(request.head, model, data, request.labels, self._registry, self._comparing())
+        passes = self._passes.get(self._key(request.spec), lambda: self._pass_log(request.spec, model))
+        build = partial(LocalPredictor, model, kind, request.head.select, passes, ReadingFinder(data), name)
         unprobed = build(Profile(data.chunk_rows, model.device, model.spec.samples is not None))
         with checkout.explained() if checkout else nullcontext():
             profile = probe(unprobed, rows)
@@ -280,6 +301,20 @@ class ModelStore:
                 kind.align(request.like)
         return build(profile, (lambda count: listener(Progress(done=count))) if listener else None, unprobed.batch_rows)
 
+    def _comparing(self) -> OutputOptions:
+        """Today's `compare` holds for every model, or a baseline would be judged by another rule."""
+        if (spec := self._contract.model.compare) is None:
+            return OutputOptions()
+        device = self._options.device or self._contract.model.device
+        similarity = self._similarity.get(None, lambda: similarity_by(spec, device))
+        return OutputOptions(similarity=similarity, same_from=spec.same_from)
+
+    def _pass_log(self, spec: ModelSpec, model: Model) -> PassLog | None:
+        """None where one predictor reads the model, and a repeated row costs no money."""
+        heads = {(repr(head := self.head(spec, check)), check.spec.label): head for check in self._contract.checks}
+        selects = [None if head.output == "json" else head.select for head in heads.values()]
+        return PassLog(selects) if len(heads) > 1 or model.is_served else None
+
     def weights_digest(self, spec: ModelSpec, tested: ModelSpec) -> str | None:
         if checkpoint := spec.checkpoint:
             return self._digests.get(checkpoint, lambda: checkpoint_digest(checkpoint.path))
@@ -288,7 +323,9 @@ class ModelStore:
     def release(self, spec: ModelSpec) -> None:
         """The baseline is kept."""
         if spec != self._contract.baseline:
+            self._released_usage += model.usage if (model := self._models.values.get(repr(spec))) else Counter()
             self._models.forget(lambda key: key == repr(spec))
+            self._passes.forget(lambda key: key == repr(spec))
             for memo in (self._predictors, self._rankers):
                 memo.forget(lambda key: key.model == repr(spec))
 
@@ -297,14 +334,21 @@ def _name_of(spec: ModelSpec, role: str) -> str:
     if spec.checkpoint:
         return f"the {role} {shown_path(spec.checkpoint.path)}"
     function = spec.predict or spec.load
-    if not (function or spec.huggingface):
+    if not (function or spec.huggingface or spec.endpoint):
         return f"the {role} in memory"
     file = getattr(function.module(), "__file__", None) if function else None
     name = spec.name + (f" ({shown_path(Path(file))})" if file else "")
     return name if role == "model" else f"the {role} {name}"
 
 
-def _kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registry: Registry) -> OutputKind:
+def _kind_for(
+    head: ModelSpec,
+    model: Model,
+    data: Dataset,
+    labels: LabelColumn | None,
+    registry: Registry,
+    comparing: OutputOptions,
+) -> OutputKind:
     """What the contract declares about the output, over what the model states."""
     stated = model.stated
     if not (output := head.output or stated.output):
@@ -316,10 +360,22 @@ def _kind_for(head: ModelSpec, model: Model, labels: LabelColumn | None, registr
     if head.classes and holds and stated.classes and len(head.classes) == len(stated.classes):
         positions(head.classes, stated.classes, may_reorder=False)  # a check's `classes` must not relabel it
     rule = stated.rule if holds and model.decides_by_own_rule and head.select is None else None
-    options = OutputOptions(classes, head.threshold, multilabel, bool(labels and labels.label_map), rule)
+    if output == "choice" and head.classes:
+        raise InvarianceError("the classes of `output: choice` are the options' letters. Remove `classes`.")
+    if comparing.similarity and (model.spec.output or stated.output) != "text":
+        raise InvarianceError("model.compare is for `output: text`. Remove it.")
+    options = replace(
+        comparing if output == "text" else OutputOptions(),
+        classes=classes_of(data) if output == "choice" else classes,
+        threshold=head.threshold,
+        multilabel=multilabel,
+        mapped_labels=bool(labels and labels.label_map),
+        rule=rule,
+        select=head.select,
+    )
     if labels:
         options = replace(options, label_map=labels.label_map or {}, folder=labels.data.folder)
     kind = kind_named(output, multilabel, registry)(options)
-    if labels:
+    if labels and output != "choice":
         kind.meet_labels(labels.for_kind(kind, labels.present()))
     return kind

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from pytest_invariance._support.lazy import Array, np
+from pytest_invariance.errors import ContractError
 from pytest_invariance.outputs.base import Comparison, OutputKind, Tolerance
 from pytest_invariance.schema.step import Step
 from pytest_invariance.transforms.chain import Chain, Edit
@@ -54,6 +55,10 @@ class Same(Expectation):
     name = "same"
     holds_for_fewer_steps = True
 
+    def check(self, chain: Chain, kind: type[OutputKind] | None) -> None:
+        if kind and kind.space == "choices" and any(step.moves == "choices" for step in chain.steps):
+            raise ContractError("the right answer moves with its option. Add `expect: follows`.")
+
     def labels(self, kind: OutputKind, labels: Array, edit: Edit) -> Array:
         """Whatever is claimed of the output, an object or an entity is where the edit put it."""
         moves = {step.moves for step in edit.chain.steps} - {"nothing"}
@@ -72,7 +77,8 @@ def compared(
     """`change` and `flipped` replace the kind's own, for an expectation that knows better."""
     if change is None:
         change = np.where(kind.comparable(observed, expected), kind.change(observed, expected), np.nan)
-    change = np.where(change <= tolerance.rounding, 0.0, change)
+    lost = kind.unreadable(observed) | kind.unreadable(expected)
+    change = np.where(lost, 1.0, np.where(change <= tolerance.rounding, 0.0, change))
     unjudged = np.where(np.isnan(change), np.nan, 0.0)
     if flipped is None and "decision" in kind.traits:
         flipped = kind.flipped(observed, expected)
@@ -82,7 +88,7 @@ def compared(
         change=change,
         violated=exceeds(change, tolerance.allowed or 0) + unjudged,
         expected=expected,
-        flipped=None if flipped is None else (flipped & (change > 0)) + unjudged,
+        flipped=None if flipped is None else ((flipped | lost) & (change > 0)) + unjudged,
     )
 
 

@@ -104,7 +104,7 @@ class Becomes(Expectation):
 
 
 class Follows(Expectation):
-    """Masks, boxes and points move with the geometry, spans with the text edit, a series with the delay or shuffle."""
+    """Masks, boxes and points move with the geometry, spans with the text, a series or a choice with its shuffle."""
 
     name = "follows"
     holds_for_fewer_steps = True
@@ -113,7 +113,7 @@ class Follows(Expectation):
         if kind and kind.space is None:
             raise ContractError(
                 f"`output: {kind.name}` has no positions, so it cannot follow the input. follows is for masks, boxes, "
-                "points, spans and series. Use `nuisance` if it should stay the same, or `relabel`."
+                "points, spans, series and choice. Use `nuisance` if it should stay the same, or `relabel`."
             )
         moving = [step for step in chain.steps if step.moves != "nothing"]
         if not moving:

@@ -65,7 +65,7 @@ class Observations:
 
     @property
     def hits(self) -> Array:
-        return np.asarray((self.decisions == self.labels).reshape(len(self.outputs), -1).all(axis=1))
+        return self.kind.hits(self.outputs, self.labels)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import unicodedata
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.metrics.base import Linearised, Observations
-from pytest_invariance.outputs.text import edit_distance
+from pytest_invariance.outputs.text import edit_distance, right_answers
 from pytest_invariance.stats.intervals import Bounds
 from pytest_invariance.stats.sample import Sample
 
@@ -33,9 +33,12 @@ class WordErrorRate(Linearised):
     why_undefined = "its labels hold no word"
 
     def score(self, seen: Observations) -> Array:
-        """A row's errors, and its label's words."""
-        pairs = zip(map(_words, seen.outputs), map(_words, seen.labels), strict=True)
-        return np.array([(edit_distance(heard, said), len(said)) for heard, said in pairs], float)
+        """A row's errors, and its label's words. Of several labels, the nearest counts."""
+        scores = [
+            min((edit_distance(heard, said), len(said)) for said in map(_words, right_answers(label)))
+            for heard, label in zip(map(_words, seen.outputs), seen.labels, strict=True)
+        ]
+        return np.array(scores, float)
 
     def reduce(self, sample: Sample) -> float:
         errors, words = sample.weighted(sample.scores).sum(axis=0, dtype=float)

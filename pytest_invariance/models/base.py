@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -21,6 +23,7 @@ from pytest_invariance.outputs.base import ABOVE_HALF, DecisionRule
 from pytest_invariance.outputs.raw import selected
 from pytest_invariance.schema.fields import class_key, name_of
 
+Select = str | int | None
 _SHORTEST_ABBREVIATION = 3
 
 
@@ -85,12 +88,18 @@ class Model(ABC):
     notes: Sequence[str] = ()
     """What every verdict on it should say."""
 
+    is_served = False
+    """Whether each row is a request of its own, which may cost money."""
+    outage: str | None = None
+    """Why it last could not be asked at all."""
     _own_names: Sequence[str] = ()
     _class_positions: list[int] | None = None
     _declared_names: Mapping[str, str] | None = None
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
+        self.usage = Counter[str]()
+        """For a model that generates: the fields of `Usage`, so far."""
         self.imports = ModelImports()
         """Whoever loads it sets this, and calls it within `imports.active()`."""
 
@@ -207,14 +216,28 @@ class Model(ABC):
         """The outputs as `postprocess` gets them."""
         return self.forward(self.prepared(batch))
 
-    def predict(self, batch: Batch, select: str | int | None = None) -> Any:
+    def predict(self, batch: Batch, select: Select = None) -> Any:
+        return self.predict_each(batch, [select])[select]
+
+    def predict_each(self, batch: Batch, selects: Sequence[Select]) -> dict[Select, Any]:
+        """Several outputs from one pass. Only the first must exist."""
         with guarded("it"):
             raw = self.answer(batch)
-        return selected(self.spec.postprocess(raw) if self.spec.postprocess else raw, select)
+        raw = self.spec.postprocess(raw) if self.spec.postprocess else raw
+        outputs = {selects[0]: selected(raw, selects[0])}
+        for select in selects[1:]:
+            with suppress(InvarianceError):
+                outputs[select] = selected(raw, select)
+        return outputs
 
     def keys(self, batch: Batch) -> Sequence[Hashable] | None:
         """For each row, what the model really reads, so that rows with equal keys are predicted once."""
-        texts = [column for name, column in batch.columns.items() if batch.data.inputs[name].name == "text"]
+        types = {name: batch.data.inputs[name].name for name in batch.columns}
+        texts = [
+            batch[name] if type_ == "text" else map(tuple, batch[name])
+            for name, type_ in types.items()
+            if type_ in ("text", "choices")
+        ]
         return list(zip(*texts, strict=True)) if len(texts) == len(batch.columns) else None
 
     def lengths(self, batch: Batch) -> Array | None:

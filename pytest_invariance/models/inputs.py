@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, is_tensor, np, pd, torch
 from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed, plural, quoted
-from pytest_invariance.data.columns import stacked
+from pytest_invariance.data.columns import objects, stacked
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.schema.fields import folded, name_of
 
@@ -154,3 +155,20 @@ def matrix_of(table: pd.DataFrame, dtype: Any) -> Array:
                 "one matrix. List only the columns that it reads in data.inputs, or encode them in model.preprocess."
             ) from None
     return np.stack(columns, axis=1)
+
+
+def portable(value: Any) -> Any:
+    """A model's output, in types that need none of its classes, nor its device, to be unpickled."""
+    if is_tensor(value):
+        return value.detach().cpu().as_subclass(torch.Tensor)
+    if hasattr(value, "_asdict") and not isinstance(value, Mapping):
+        return portable(tuple(value))
+    if isinstance(value, Mapping):
+        return {key: portable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(portable, value))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return objects(map(portable, value.ravel())).reshape(value.shape)
+    if dataclasses.is_dataclass(value):
+        return {field.name: portable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return value

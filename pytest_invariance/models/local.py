@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -15,14 +16,16 @@ from pytest_invariance._support.wording import named_rows, plural
 from pytest_invariance.data.columns import joined, objects
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.models.base import Model
+from pytest_invariance.models.base import Model, Select
 from pytest_invariance.models.formats.objects import adopt_in_place_of
-from pytest_invariance.models.meter import about_to_send
+from pytest_invariance.models.passes import Answered, PassLog, asked
 from pytest_invariance.models.predictor import Profile, Visibility
 from pytest_invariance.models.readings import ReadingFinder
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.schema.fields import File
 
+FIRST, AGAIN, APART = "first", "again", "apart"
+"""The attempts of the probe."""
 _MOST_REMEMBERED_BYTES = 2**26
 
 
@@ -42,7 +45,8 @@ class LocalPredictor:
         self,
         model: Model,
         kind: OutputKind,
-        select: str | int | None,
+        select: Select,
+        passes: PassLog | None,
         readings: ReadingFinder,
         name: str,
         profile: Profile,
@@ -55,7 +59,7 @@ class LocalPredictor:
         """
         self.model, self.kind, self.name, self.profile = model, kind, name, profile
         self.readings, self.data = readings, readings.data
-        self._select, self._on_rows = select, on_rows
+        self._select, self._passes, self._on_rows = select, passes, on_rows
         inputs_rows = min(input_.batch_rows for input_ in self.data.inputs.values())
         self.batch_rows = batch_rows or model.spec.batch_size or model.batch_rows or model.batch_for_device(inputs_rows)
         self._clean: Array | None = None
@@ -64,8 +68,9 @@ class LocalPredictor:
         self._remembered_bytes = 0
 
     def _with(self, model: Model, name: str) -> Self:
+        passes = self._passes if model is self.model else None
         return type(self)(
-            model, self.kind, self._select, self.readings, name, self.profile, self._on_rows, self.batch_rows
+            model, self.kind, self._select, passes, self.readings, name, self.profile, self._on_rows, self.batch_rows
         )
 
     def fresh(self, name: str | None = None) -> Self:
@@ -74,7 +79,9 @@ class LocalPredictor:
     def reading(self, data: Dataset) -> Self:
         """The same model on other rows, such as those of a corpus."""
         readings = ReadingFinder(data)
-        return type(self)(self.model, self.kind, self._select, readings, self.name, self.profile, None, self.batch_rows)
+        return type(self)(
+            self.model, self.kind, self._select, None, readings, self.name, self.profile, None, self.batch_rows
+        )
 
     def edited(self, edit: Callable[[Any], None]) -> Self:
         with guarded(f"copying {self.name}, to vary its weights,"):
@@ -91,8 +98,10 @@ class LocalPredictor:
     def notes(self) -> Sequence[str]:
         notes = [*self.model.notes, *filter(None, [self.readings.note()])]
         if (noise := self.profile.rounding.noise) is not None:
+            flips = self.profile.rounding.noise_flips
+            size = f"by {noise:.3g} on average" if flips is None else f"on {flips:.1%} of them"
             notes.append(
-                f"The model is random: two runs on the same clean rows differ by {noise:.3g} on average "
+                f"The model is random: two runs on the same clean rows differ {size} "
                 f"(its noise, with {plural(self.model.spec.samples or 1, 'sample')})."
             )
         return notes
@@ -110,8 +119,13 @@ class LocalPredictor:
         differs = after.differs_from(before) if self.readings.respells else True
         return Visibility(~truncated & differs, truncated)
 
+    @property
+    def _is_paired(self) -> bool:
+        """Whether a row's output depends on its batch's seed. A vote's outcome is kept, as any answer is."""
+        return self.profile.is_random and not self.kind.discrete
+
     def predict_clean(self, batch: Batch) -> Array:
-        if self.profile.is_random:
+        if self._is_paired:
             return self.predict(batch)  # in the same batches as the transformed rows, so with the same random draws
         new = np.flatnonzero(~self._known[batch.rows])
         if self._on_rows:
@@ -138,7 +152,9 @@ class LocalPredictor:
 
     def _tester(self) -> _ReadingTester:
         """On a copy of the output kind, which remembers the classes that it has seen."""
-        build = partial(LocalPredictor, self.model, copy.deepcopy(self.kind), self._select, self.readings, self.name)
+        build = partial(
+            LocalPredictor, self.model, copy.deepcopy(self.kind), self._select, self._passes, self.readings, self.name
+        )
         return _ReadingTester(build(self.profile, batch_rows=self.batch_rows))
 
     def as_read(self, batch: Batch) -> Batch:
@@ -161,7 +177,7 @@ class LocalPredictor:
     def _predict_distinct(self, batch: Batch) -> Array:
         """Rows that are the same to the model are predicted once."""
         with self.calling():
-            keys = None if self.profile.is_random else self.model.keys(batch)
+            keys = None if self._is_paired else self.model.keys(batch)
         if keys is None:
             return self.run(batch)
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
@@ -174,8 +190,8 @@ class LocalPredictor:
             self._remembered_bytes += outputs.nbytes + 400 * len(outputs)
         return joined([self._remembered[key] for key in keys])
 
-    def run(self, batch: Batch, salt: int = 0, keep_raw: list[tuple[Any, int]] | None = None) -> Array:
-        """Sends every row to the model, in batches sorted by length. `salt` seeds a model that is random on purpose."""
+    def run(self, batch: Batch, attempt: Hashable = None, keep_raw: list[tuple[Any, int]] | None = None) -> Array:
+        """Predicts every row, in batches sorted by length. Under a new `attempt` no earlier answer is reused."""
         with self.calling():
             lengths = self.model.lengths(batch) if len(batch) > self.batch_rows and not self.profile.is_random else None
             order = np.arange(len(batch)) if lengths is None else np.argsort(lengths, kind="stable")
@@ -183,9 +199,7 @@ class LocalPredictor:
             while done < len(batch):
                 piece = batch.take(order[done : done + self.batch_rows])
                 try:
-                    parts.append(
-                        self._averaged(piece, salt, keep_raw) if self.profile.is_random else self._read(piece, keep_raw)
-                    )
+                    parts.append((self._sampled if self.profile.is_random else self._read)(piece, attempt, keep_raw))
                     done += len(piece)
                     if self._on_rows:
                         self._on_rows(len(piece))
@@ -204,20 +218,33 @@ class LocalPredictor:
                 f"{self.data.name}. Look for missing cells or overflow there, or for NaN weights."
             )
 
-    def _read(self, batch: Batch, keep_raw: list[tuple[Any, int]] | None) -> Array:
-        about_to_send(len(batch))
-        raw = self.model.predict(batch, self._select)
+    def _read(self, batch: Batch, attempt: Hashable, keep_raw: list[tuple[Any, int]] | None) -> Array:
+        select = None if self.kind.selects_itself else self._select
+        if self._passes:
+            calls = list(self._passes.answers(self.model, batch, select, attempt))
+        else:
+            calls = [Answered(asked(self.model, batch, [select])[select], len(batch))]
         if keep_raw is not None:
-            keep_raw.append((raw, len(batch)))
+            keep_raw += [(call.raw, call.size) for call in calls]
         with guarded(f"reading its output as {self.kind.name}"):
-            return self.kind.located(self.kind.read(raw, len(batch)), batch)
+            outputs = joined([self.kind.read(call.raw, call.size)[call.taken] for call in calls])
+            if len(calls) > 1:
+                outputs = outputs[np.argsort(np.concatenate([call.indices for call in calls]))]
+            return self.kind.located(outputs, batch)
 
-    def _averaged(self, batch: Batch, salt: int, keep_raw: list[tuple[Any, int]] | None) -> Array:
+    def _sampled(self, batch: Batch, attempt: Hashable, keep_raw: list[tuple[Any, int]] | None) -> Array:
+        """The mean of several passes or, where outputs are discrete, each row's commonest."""
+        seed = key_of(int(attempt == AGAIN), batch.rows[0])
+        own = (attempt if attempt != FIRST else None, *([seed, len(batch)] if self._is_paired else []))
         with globals_restored():
-            self.model.seed(key_of(salt, batch.rows[0]))
-            passes = [self._read(batch, keep_raw) for _ in range(self.model.spec.samples or 1)]
+            self.model.seed(seed)
+            passes = [self._read(batch, (*own, index), keep_raw) for index in range(self.model.spec.samples or 1)]
+        if self.kind.discrete and "decision" in self.kind.traits:
+            votes = list(zip(*(self.kind.decide(each).tolist() for each in passes), strict=True))
+            winners = [own.index(Counter(own).most_common(1)[0][0]) for own in votes]
+            return np.asarray(np.stack(passes)[winners, np.arange(len(batch))])
         if passes[0].dtype.kind != "f":
-            raise InvarianceError(f"`samples` averages numbers, and `output: {self.kind.name}` has none to average.")
+            raise InvarianceError(f"`samples` cannot average `output: {self.kind.name}`, nor vote on it. Remove it.")
         return np.asarray(np.mean(passes, axis=0))
 
 

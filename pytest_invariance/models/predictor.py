@@ -35,6 +35,8 @@ class Rounding:
     epsilon: float = 0
     noise: float | None = None
     """For a model that is random on purpose, the mean change between two runs on the same rows."""
+    noise_flips: float | None = None
+    """Where its answers are voted on, the share of rows on which those runs decide differently."""
 
     def of(self, scales: Array, finest: float | None = None, moved_scales: Array | None = None) -> Array:
         """Each row's tolerance. `finest` is the smallest change that the check cares about."""

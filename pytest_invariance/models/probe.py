@@ -9,17 +9,23 @@ from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.data.columns import joined
 from pytest_invariance.data.dataset import Batch
 from pytest_invariance.errors import InvarianceError, about
-from pytest_invariance.models.local import LocalPredictor
+from pytest_invariance.models.local import AGAIN, APART, FIRST, LocalPredictor
 from pytest_invariance.models.predictor import ROUNDING_FLOOR, Profile, Rounding
 from pytest_invariance.models.readings import UnsettledReading
 from pytest_invariance.outputs.raw import epsilon_of
 
 PROBED_ROWS = 32
+_NOISE_ROWS = 100
 _SPOT_CHECKED_ROWS = 4
 _MOST_INSPECTED_ROWS = 2048
 _CHUNK_BYTES = 2**25
 _HEADROOM = 4  # a few rows do not show the largest rounding of many
 _HALF_PRECISION_STEPS = 50
+_DROPOUT = (
+    "Is dropout left on? `torch.nn.functional.dropout` needs `training=self.training`, and a `predict` function must "
+    "call `.eval()` itself. For a model that is random on purpose, set model.samples."
+)
+_SAMPLED = "Turn sampling and dropout off, or set model.samples: each answer is then the commonest of that many."
 
 
 def probe(predictor: LocalPredictor, rows: Array) -> Profile:
@@ -43,23 +49,25 @@ def _measure_profile(predictor: LocalPredictor, rows: Array) -> Profile:
     typical = float(np.median(kind.scale(first)))
     probed = typical or float(kind.scale(first).max())
     scales = np.maximum(kind.scale(first), max(probed, 1e-300))
-    again = kind.change(predictor.run(batch, salt=1), first)
+    if profile.is_random and kind.discrete:  # a rate needs more rows than a rounding error does
+        batch = _spread(predictor, rows, _NOISE_ROWS)
+        first = predictor.run(batch)
+    second = predictor.run(batch, AGAIN)
+    again = kind.change(second, first)
     if profile.is_random:
-        return replace(
-            profile, rounding=Rounding(model.spec.rounding, 0, typical, probed, epsilon, float(again.mean()))
-        )
-
+        flips = float(kind.flipped(second, first).mean()) if kind.discrete else None
+        rounding = Rounding(model.spec.rounding, 0, typical, probed, epsilon, float(again.mean()), flips)
+        return replace(profile, rounding=rounding)
     explainable = 0 if kind.discrete else max(kind.explainable, _HALF_PRECISION_STEPS * epsilon)
     # A CPU repeats a batch exactly. A GPU may sum in another order.
     repeatable = ROUNDING_FLOOR if model.device == "cpu" else explainable
     declared = model.spec.rounding
     if np.any(again > (repeatable * scales if declared is None else declared)):
+        advice = _SAMPLED if kind.discrete and "answers" in kind.traits else _DROPOUT
         raise InvarianceError(
-            f"{predictor.name}: it answered the same batch differently twice ({_worst(again, batch)}).\n"
-            "Is dropout left on? `torch.nn.functional.dropout` needs `training=self.training`, and a `predict` "
-            "function must call `.eval()` itself. For a model that is random on purpose, set model.samples."
+            f"{predictor.name}: it answered the same batch differently twice ({_worst(again, batch)}).\n{advice}"
         )
-    apart = kind.change(_in_other_batches(predictor, batch), first)
+    apart = again if model.is_served else kind.change(_in_other_batches(predictor, batch), first)
     if np.any(apart > (max(explainable, ROUNDING_FLOOR) * scales if declared is None else declared)):
         raise InvarianceError(
             f"{predictor.name}: a row's output depends on the other rows in its batch ({_worst(apart, batch)}).\n"
@@ -80,7 +88,7 @@ def _spread(predictor: LocalPredictor, rows: Array, count: int) -> Batch:
 
 def spot_check(predictor: LocalPredictor, rows: Array) -> Array:
     """Its outputs on a few rows, for telling later whether it is still the same model."""
-    return predictor.run(_spread(predictor, rows, _SPOT_CHECKED_ROWS))
+    return predictor.run(_spread(predictor, rows, _SPOT_CHECKED_ROWS), object())
 
 
 def answers_alike(predictor: LocalPredictor, first: Array, second: Array) -> bool:
@@ -92,7 +100,7 @@ def answers_alike(predictor: LocalPredictor, first: Array, second: Array) -> boo
 def _first_pass(predictor: LocalPredictor, batch: Batch, rows: Array) -> tuple[Array, float]:
     """The outputs, and the precision that the model works in."""
     raws: list[tuple[object, int]] = []
-    first = predictor.run(batch, keep_raw=raws)
+    first = predictor.run(batch, FIRST, raws)
     try:
         with about(predictor.name):
             predictor.kind.inspect(raws)
@@ -124,7 +132,7 @@ def _in_other_batches(predictor: LocalPredictor, batch: Batch) -> Array:
     """Two rows alone, then the rest backwards in two unequal parts."""
     order = np.arange(len(batch))[::-1]
     parts = [part for part in np.split(order, sorted({1, 2, max(2, len(batch) // 3)})) if len(part)]
-    return joined([predictor.run(batch.take(part)) for part in parts])[order]
+    return joined([predictor.run(batch.take(part), APART) for part in parts])[order]
 
 
 def _worst(changes: Array, batch: Batch) -> str:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from pytest_invariance._support.usercode import Function
 from pytest_invariance.schema.fields import (
@@ -18,14 +19,16 @@ from pytest_invariance.schema.fields import (
     Schema,
     Share,
     Words,
+    validated,
 )
 from pytest_invariance.schema.yaml import YamlMap, place_of
 
-SOURCES = ("factory", "huggingface", "load", "predict")
-SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights")
+SOURCES = ("factory", "huggingface", "load", "predict", "endpoint")
+SOURCE_KEYS = (*SOURCES, "checkpoint", "args", "revision", "weights", "name", "key", "concurrency", "max_requests")
 """What naming another source replaces."""
 _ONLY_WITH = {
-    "generate": ["huggingface", "checkpoint"],
+    **{key: ["huggingface", "checkpoint", "endpoint"] for key in ("generate", "chat")},
+    **{key: ["endpoint"] for key in ("name", "key", "concurrency", "max_requests")},
     "tokenizer": ["checkpoint"],
     "args": ["factory", "load"],
     "revision": ["huggingface"],
@@ -56,6 +59,42 @@ class CorpusSpec(Schema):
     query_prefix: Words = Field("", description="Put before each query.")
 
 
+class ChatSpec(Schema):
+    system: Words | None = Field(None, description="The system prompt.")
+
+
+class CompareSpec(Schema):
+    call: FunctionName | None = Field(None, description="`function(a, b)`: the similarity of two answers, from 0 to 1.")
+    embedding: FilePath | None = Field(None, description="Or, a Hugging Face name or folder: the cosine similarity.")
+    same_from: Share = Field(0.8, description="The similarity from which two answers count as the same.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.call) == bool(self.embedding):
+            raise ValueError("needs either `call` or `embedding`.")
+        if not self.same_from:
+            raise ValueError("`same_from: 0` makes all answers the same. Raise it.")
+        return self
+
+
+def _chat(value: Any) -> Any:
+    return (
+        value if value is False or value is None else validated(ChatSpec, {} if value is True else value, "chat", None)
+    )
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"\$\{\w+\}", text):
+        raise ValueError("should name an environment variable, as in ${API_KEY}. Keep the key itself out of the file.")
+    return text
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"(https?://|\$\{)[^\s@?#]+", text):
+        raise ValueError("should be a base URL such as http://localhost:8000/v1, with no password or query. Use `key`.")
+    return text
+
+
 class ModelSpec(Schema):
     factory: FunctionName | None = Field(None, description="Builds the torch module that `checkpoint` is loaded into.")
     checkpoint: FilePath | None = Field(None, description="The weights, or a self-contained model.")
@@ -63,6 +102,15 @@ class ModelSpec(Schema):
     revision: Name | None = Field(None, description="The branch, tag or commit of `huggingface`.")
     load: FunctionName | None = Field(None, description="Returns a module, an estimator or a function.")
     predict: FunctionName | None = Field(None, description="A function from a batch of inputs to their outputs.")
+    endpoint: Annotated[Name, AfterValidator(_url)] | None = Field(
+        None, description="The base URL of an OpenAI-compatible chat server. It may hold a `${VARIABLE}`."
+    )
+    served_name: Name | None = Field(None, alias="name", description="The model's name at the `endpoint`.")
+    key: Annotated[Name, AfterValidator(_variable)] | None = Field(
+        None, description="`${VARIABLE}`, which holds the endpoint's API key. Without it, no key is sent."
+    )
+    concurrency: Annotated[Count, Field(le=256)] | None = Field(None, description="The most requests in flight (4).")
+    max_requests: Count | None = Field(None, description="A budget of requests to the `endpoint`, retries included.")
     args: dict[Name, Plain] = Field({}, description="Keyword arguments for `factory` or `load`.")
     weights: Name | None = Field(None, description="Where the weights sit in the checkpoint, as dotted keys.")
     tokenizer: FilePath | None = Field(None, description="For an ONNX text model: a Hugging Face name or folder.")
@@ -79,9 +127,13 @@ class ModelSpec(Schema):
     select: Selector | None = Field(None, description="Which of several outputs to test, by key or position.")
     corpus: CorpusSpec | None = Field(None, description="Documents that an embedding model ranks for each row.")
     samples: Annotated[Count, Field(le=10_000)] | None = Field(
-        None, description="For a model that is random on purpose: the passes to average."
+        None, description="For a model that is random on purpose: the passes to average, or to vote among."
     )
     generate: dict[Name, Plain] | None = Field(None, description="Decoding settings for a generative model.")
+    chat: Annotated[ChatSpec | Literal[False] | None, PlainValidator(_chat, json_schema_input_type=ChatSpec | bool)] = (
+        Field(None, description="`{system: ...}`, or `false` for no chat template. Default: the tokenizer's template.")
+    )
+    compare: CompareSpec | None = Field(None, description="How two texts are compared. Default: exactly.")
     device: Name = Field("auto", description="`auto`, `cpu`, `cuda`, `cuda:1`, `mps` and so on.")
     batch_size: Count | None = Field(None, description="Default: by the input's type, halved if memory runs out.")
     grad: Flag = Field(False, description="True for a model that differentiates in `forward`.")
@@ -106,13 +158,16 @@ class ModelSpec(Schema):
             sources.append("checkpoint")
         if len(sources) != 1:
             raise ValueError(
-                "needs exactly one source: factory with checkpoint, checkpoint, huggingface, load or predict. "
+                "needs exactly one source: factory with checkpoint, checkpoint, huggingface, load, predict or "
+                "endpoint. "
                 f"It has {' and '.join(sources) or 'none'}."
             )
         if self.factory and not self.checkpoint:
             raise ValueError("`factory` needs a `checkpoint`, or its weights would be random. Else use `load`.")
+        if self.endpoint and (not self.served_name or self.chat is False):
+            raise ValueError("an `endpoint` needs the model's `name`, and always applies its own chat template.")
         for key, needs in _ONLY_WITH.items():
-            if getattr(self, key) and sources[0] not in needs:
+            if getattr(self, "served_name" if key == "name" else key) and sources[0] not in needs:
                 raise ValueError(f"`{key}` does nothing with `{sources[0]}`: it needs {' or '.join(needs)}. Remove it.")
         if self.preprocess and self.preprocess_each:
             raise ValueError("has both `preprocess` and `preprocess_each`. Keep one.")
@@ -124,6 +179,13 @@ class ModelSpec(Schema):
 
     def functions(self) -> list[Function]:
         return [value for _, value in self if isinstance(value, Function)]
+
+    @property
+    def system_prompt(self) -> str | None:
+        return self.chat.system if self.chat else None
+
+    def without_source(self) -> Self:
+        return self.model_copy(update={key: None for key in [*SOURCE_KEYS, "served_name"] if key != "name"})
 
     @property
     def preprocesses(self) -> bool:
@@ -138,4 +200,4 @@ class ModelSpec(Schema):
     @property
     def name(self) -> str:
         """What errors and reports call the model."""
-        return str(self.checkpoint or self.huggingface or self.load or self.predict)
+        return str(self.checkpoint or self.huggingface or self.load or self.predict or self.served_name)

@@ -32,7 +32,9 @@ def mutate(session: ContractSession, registry: Registry, progress: Progress = it
     """`progress` wraps the list of mutants, as tqdm does."""
     checks = _green_checks(session)
     with session.open(), guarded("mutation testing", ours=True):
-        return MutationRun(session, registry, checks).report(progress)
+        report = MutationRun(session, registry, checks).report(progress)
+    session.require_available()
+    return report
 
 
 def _green_checks(session: ContractSession) -> list[Check]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -88,6 +88,10 @@ class OutputOptions:
     """For labels that hold several classes a row. A plain label has been mapped already."""
     folder: Path = Path()
     """Where the paths of label files start."""
+    select: str | int | None = None
+    similarity: Callable[[Sequence[str], Sequence[str]], Array] | None = None
+    """Of texts, pair by pair, from 0 to 1. From `same_from` on, two are the same answer."""
+    same_from: float = 1
 
 
 class Followed(NamedTuple):
@@ -134,13 +138,15 @@ class OutputKind(ABC):
     traits: ClassVar[frozenset[str]]
     """What metrics and expectations may ask of it: the keys of `capabilities.OF_THE_OUTPUT`, and "share"."""
     space: ClassVar[str | None] = None
-    """For `expect: follows`: what its positions refer to. One of "frame", "text" and "steps"."""
+    """For `expect: follows`: what its positions refer to. One of "frame", "text", "steps" and "choices"."""
     takes_threshold: ClassVar[bool] = False
     reads_blank_labels: ClassVar[bool] = False
     """Whether an empty cell is a label too, as it is for a row with none of the classes."""
     has_placed_labels: ClassVar[bool] = False
     """Whether labels are places in the input, so that they move with it, and are shown as outputs are."""
-    discrete: ClassVar[bool] = False
+    selects_itself: ClassVar[bool] = False
+    """Whether `read` applies `select`, in place of the model."""
+    discrete: bool = False
     """Whether rounding cannot explain any change at all."""
     explainable: ClassVar[float] = 1e-3
     """The largest change, as a share of `scale`, that float32 arithmetic in another batch can cause."""
@@ -192,6 +198,10 @@ class OutputKind(ABC):
         """Which rows a generative model gave no usable answer to."""
         return np.zeros(len(outputs), bool)
 
+    def unreadable(self, outputs: Array) -> Array:
+        """Which rows hold an answer that is equal to none, not even to itself."""
+        return np.zeros(len(outputs), bool)
+
     def scale(self, outputs: Array) -> Array:
         """Each row's size, in the units of `change`."""
         return np.ones(len(outputs))
@@ -211,6 +221,10 @@ class OutputKind(ABC):
     def flipped(self, observed: Array, expected: Array) -> Array:
         """With the trait "decision": which rows decide otherwise."""
         return np.asarray(self.decide(observed) != self.decide(expected))
+
+    def hits(self, outputs: Array, labels: Array) -> Array:
+        """With the trait "hits": which rows are decided right."""
+        return np.asarray((self.decide(outputs) == labels).reshape(len(outputs), -1).all(axis=1))
 
     def decision_names(self, outputs: Array) -> Array:
         """With the trait "decision": each row's decision as text, which is equal for two models that agree."""

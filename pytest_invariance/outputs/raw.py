@@ -10,6 +10,7 @@ from pytest_invariance._support.redaction import cell, cells
 from pytest_invariance._support.wording import listed, plural, unknown
 from pytest_invariance.data.columns import objects, stacked, untensored
 from pytest_invariance.errors import InvarianceError
+from pytest_invariance.outputs.json_text import field_of, json_in
 
 
 def selected(raw: Any, select: str | int | None) -> Any:
@@ -26,6 +27,8 @@ def selected(raw: Any, select: str | int | None) -> Any:
         raise InvarianceError(f"select: {unknown('output', select, cells(raw))}")
     if isinstance(raw, list) and raw and isinstance(raw[0], Mapping) and isinstance(select, str):
         return [selected(row, select) for row in raw]
+    if isinstance(raw, list | np.ndarray) and isinstance(select, str) and all(isinstance(row, str) for row in raw):
+        return [_json_field(row, select) for row in raw]
     if isinstance(raw, tuple | list) and isinstance(select, int) and select < len(raw):
         return raw[select]
     if isinstance(select, str) and select in getattr(raw, "columns", ()):
@@ -33,6 +36,16 @@ def selected(raw: Any, select: str | int | None) -> Any:
     several = isinstance(raw, tuple | list)
     found = f"{plural(len(raw), 'output')}, numbered from 0" if several else f"one {type(raw).__name__}"
     raise InvarianceError(f"select: {select} names no output: the model returns {found}. Fix or remove `select`.")
+
+
+def _json_field(answer: str, select: str) -> Any:
+    try:
+        return field_of(json_in(answer), select)
+    except (ValueError, LookupError):
+        raise InvarianceError(
+            f"select: the answer {cell(answer)} is not JSON with the field {select}. To count such an answer as a "
+            "flip, use `output: json`."
+        ) from None
 
 
 def rows_of(raw: Any, count: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.wording import shared_start
-from pytest_invariance.data.columns import Column, is_gap, is_missing, objects
+from pytest_invariance.data.columns import Column, is_gap, is_missing, objects, parsed
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.outputs.raw import rows_of
@@ -33,11 +33,18 @@ def _change(observed: str, expected: str) -> float:
     return max(edit_distance(first, second), 1) / max(len(first), len(second))
 
 
+def excerpt(text: str, other: str | None, quote: str = '"') -> str:
+    """A long text is cut to where it starts to differ."""
+    start = max(0, min(shared_start(text, other or "") - _CONTEXT, len(text) - _MOST_SHOWN))
+    end = start + _MOST_SHOWN
+    return f"{'...' if start else ''}{quote}{text[start:end]}{quote}{'...' if end < len(text) else ''}"
+
+
 class Text(OutputKind):
     """A string, without the spaces at its ends. Its change is the word edit distance over the longer one's length."""
 
     name = "text"
-    traits = frozenset({"decision", "hits", "text", "share"})
+    traits = frozenset({"decision", "hits", "text", "answers", "share"})
     discrete = True
 
     def read(self, raw: Any, count: int) -> Array:
@@ -63,25 +70,57 @@ class Text(OutputKind):
         return self.empty(outputs)
 
     def change(self, observed: Array, expected: Array) -> Array:
-        return np.array([_change(*pair) for pair in zip(observed, expected, strict=True)], float)
+        if self.options.similarity is None:
+            return np.array([_change(*pair) for pair in zip(observed, expected, strict=True)], float)
+        change = np.asarray(observed != expected, float)
+        if len(asked := np.flatnonzero(change * ~self.empty(observed) * ~self.empty(expected))):
+            change[asked] = 1 - self.options.similarity(observed[asked].tolist(), expected[asked].tolist())
+        return change
+
+    def flipped(self, observed: Array, expected: Array) -> Array:
+        if self.options.similarity is None:
+            return np.asarray(observed != expected)
+        return np.asarray(1 - self.change(observed, expected) < self.options.same_from - 1e-9)
+
+    def hits(self, outputs: Array, labels: Array) -> Array:
+        rows = np.repeat(np.arange(len(labels)), [len(right_answers(label)) for label in labels])
+        answers = objects(answer for label in labels for answer in right_answers(label))
+        return np.bincount(rows, ~self.flipped(outputs[rows], answers), len(labels)) > 0
+
+    def show_change(self, before: Any, after: Any, focus: int | None) -> str | None:
+        if self.options.similarity is None:
+            return None
+        return f"similarity {1 - self.change(objects([after]), objects([before]))[0]:.2f}"
+
+    def show_label(self, label: Any) -> str:
+        return " | ".join(right_answers(label))
 
     def decide(self, outputs: Array) -> Array:
         return outputs
 
     def show(self, output: Any, other: Any = None, focus: int | None = None) -> ShownOutput:
-        """A long text is cut to where it starts to differ."""
-        same = shared_start(output, other or "")
-        start = max(0, min(same - _CONTEXT, len(output) - _MOST_SHOWN))
-        end = start + _MOST_SHOWN
-        lead, trail = "..." if start else "", "..." if end < len(output) else ""
-        return ShownOutput(text=f'{lead}"{output[start:end]}"{trail}')
+        return ShownOutput(text=excerpt(output, other))
 
     def read_labels(self, labels: Column) -> Array:
-        if labels.ndim > 1 or not all(map(pd.api.types.is_scalar, labels)):
-            raise InvarianceError("a label holds several values, and `output: text` needs one string a row.")
         if is_missing(labels).all():
             raise InvarianceError("every label is empty. Name the column of right answers in data.label.")
-        return objects("" if is_gap(label) else name_of(label).strip() for label in labels)
+        return objects(map(_label, labels))
+
+
+def right_answers(label: str | tuple[str, ...]) -> tuple[str, ...]:
+    return label if isinstance(label, tuple) else (label,)
+
+
+def _label(label: Any) -> str | tuple[str, ...]:
+    """A text, or several that are all right. A cell that only looks like a list is a right answer as it stands, too."""
+    answers = parsed(label)
+    answers = answers.get("text", answers) if isinstance(answers, Mapping) else answers  # as SQuAD has them
+    if isinstance(answers, list | tuple | np.ndarray) and all(map(pd.api.types.is_scalar, answers)):
+        own = [label] if isinstance(label, str) else []
+        return tuple(name_of(each).strip() for each in [*(answers if len(answers) else [""]), *own])
+    if not pd.api.types.is_scalar(label):
+        raise InvarianceError(f"the label {cell(label)} is no text and no list of texts. Is it `output: json`?")
+    return "" if is_gap(label) else name_of(label).strip()
 
 
 def _unwrapped(row: Any) -> Any:

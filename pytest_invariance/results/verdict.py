@@ -170,6 +170,17 @@ class BaselineInfo(StoredModel):
     """What it has in common with the model, so that a change to it cannot be noticed."""
 
 
+class GenerationUsage(StoredModel):
+    """What an item spent on generating answers, beyond those that earlier items had got."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    answers: int = 0
+    cut_off: int = 0
+    """The answers that reached the token limit."""
+
+
 class Provenance(StoredModel):
     """What was tested. Files are given by their SHA-256 hashes."""
 
@@ -239,6 +250,7 @@ class Verdict(StoredModel):
     versions: dict[str, str] = {}
     """Of the libraries that the model used."""
     baseline: BaselineInfo | None = None
+    usage: GenerationUsage | None = None
     rerun: str | None = None
     seconds: float = 0
 

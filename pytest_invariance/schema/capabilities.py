@@ -28,6 +28,7 @@ OF_THE_OUTPUT = {
     "values": "`output: values`",
     "intervals": "`output: intervals`",
     "text": "`output: text`",
+    "answers": "a generated answer: `output: text`, `json` or `choice`",
     "masks": "`output: masks`",
     "boxes": "`output: boxes`",
     "ranking": "`output: ranking`, model.corpus, or scores with data.query",

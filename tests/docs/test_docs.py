@@ -25,7 +25,8 @@ RUN_IN = {
     "README.md": ROOT,
     "docs/tutorial.md": None,
     "docs/extending.md": None,
-    **{f"docs/{name}.md": THERMOMETER for name in ("baselines", "ci", "command-line", "mutation", "scan", "search", "training")},
+    **{f"docs/{name}.md": THERMOMETER for name in ("baselines", "ci", "command-line", "mutation", "scan", "search")},
+    "docs/training.md": THERMOMETER,
 }
 """Where each page's console blocks run: in the project itself, or beside the page's titled files, in an empty folder or
 in a copy of an example."""

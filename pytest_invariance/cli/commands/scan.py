@@ -39,8 +39,10 @@ def run(args: argparse.Namespace) -> None:
     project = project_at(args.file)
     contract = read_with_any_checks(args.file.absolute(), project.registry)
     settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
+    session = ContractSession.start(contract, project.registry, settings)
     with scan_options(args) as options, chatter_aside(redact=settings.redact):
-        report = scan(ContractSession.start(contract, project.registry, settings), project.registry, options)
+        report = scan(session, project.registry, options)
+    session.require_available()
     for name, path in destinations.items():  # first, as a pager may close the pipe
         with writing(name, path):
             write_atomically(path, _RENDERERS[name](report).encode())

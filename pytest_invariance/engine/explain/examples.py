@@ -101,7 +101,7 @@ def _label(scorer: Scorer, pair: OutputPair, index: int) -> str | None:
     if pair.after.given_labels is not None:
         return shortened(scorer.kind.show_label(pair.after.labels[index]), 400)
     column = scorer.plan.labels
-    value = python_value(column.for_kind(scorer.kind, pair.edit.before.rows[[index]])[0]) if column else None
+    value = python_value(column.as_shown(scorer.kind, pair.edit.before.rows[[index]])[0]) if column else None
     return shortened(str(value)) if pd.api.types.is_scalar(value) and not pd.isna(value) else None
 
 

@@ -14,6 +14,7 @@ from pytest_invariance._support.wording import listed, named_rows
 from pytest_invariance.data.columns import Column, holds_scalars, is_missing, objects
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import distinct
+from pytest_invariance.data.inputs.choices import right_options
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.schema.fields import class_key, name_of
@@ -33,6 +34,11 @@ class LabelColumn:
         return objects([*map(self._mapped_name, map(name_of, values.tolist())), None])[codes]
 
     def for_kind(self, kind: OutputKind, rows: Array) -> Column:
+        if kind.space == "choices" and self.data.choices:
+            return right_options(self.mapped(rows), self.data.inputs[self.data.choices].read(rows), rows)
+        return self.as_shown(kind, rows)
+
+    def as_shown(self, kind: OutputKind, rows: Array) -> Column:
         """A label that holds several classes is mapped by its kind."""
         return self.data.column(self.name)[rows] if kind.has_placed_labels else self.mapped(rows)
 

@@ -84,6 +84,7 @@ class Scorer:
         self.labels = self._read_labels() if labels is None else labels
         self._varied: dict[int, Predictor] = {}
         self._refuse_limits_within_rounding()
+        self._refuse_limits_within_noise()
 
     def difference(self, outputs: Array, baseline: Array) -> Array:
         """Each row's change from the baseline's output to the model's."""
@@ -129,6 +130,20 @@ class Scorer:
                 raise InvarianceError(
                     f"{name}: {value:g} is finer than model.rounding ({rounding.declared:g}), below which changes "
                     "count as zero, so a model that breaks it could pass. Lower the rounding, or raise the limit."
+                )
+
+    def _refuse_limits_within_noise(self) -> None:
+        """Answers that are voted on differ between two clean runs too."""
+        rounding = self.predictor.profile.rounding
+        if rounding.noise_flips is None:
+            return
+        for rule, metric, value, *_ in self.check.limits:
+            noise = rounding.noise if metric.unit == "change" else rounding.noise_flips
+            compares = metric.needs & {"transform", "baseline", "live baseline"} and "labels" not in metric.needs
+            if rule == "max" and compares and noise and value < noise:
+                raise InvarianceError(
+                    f"{metric.name}: two runs on the same clean rows already differ by {noise:.1%}, which is over the "
+                    f"limit of {value:.1%}. Raise model.samples or the limit, or lower the temperature."
                 )
 
     def _read_labels(self) -> Array | None:

@@ -24,7 +24,7 @@ from pytest_invariance._support.redaction import REDACTED, unless_redacted
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.models.base import Model, ModelFormat
+from pytest_invariance.models.base import Model, ModelFormat, Select
 from pytest_invariance.models.remote.server import SentBatch, Setup
 from pytest_invariance.models.spec import ModelSpec
 
@@ -124,8 +124,8 @@ class RemoteModel(Model):
     def forward(self, prepared: Any) -> Any:
         return self._call("forward", prepared)
 
-    def predict(self, batch: Batch, select: str | int | None = None) -> Any:
-        return self._call("predict", batch, select)
+    def predict_each(self, batch: Batch, selects: Sequence[Select]) -> dict[Select, Any]:
+        return dict(self._call("predict_each", batch, selects))
 
     def keys(self, batch: Batch) -> Sequence[Hashable] | None:
         keys: Sequence[Hashable] | None = self._call("keys", batch) if _has_text(batch) else None

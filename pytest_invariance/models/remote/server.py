@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import pickle
 import sys
@@ -13,17 +12,18 @@ from typing import Any, NamedTuple
 
 from pytest_invariance._support.footprint import ModelImports
 from pytest_invariance._support.import_scope import folders_of_its_own
-from pytest_invariance._support.lazy import Array, is_tensor, np, torch
+from pytest_invariance._support.lazy import Array, torch
 from pytest_invariance._support.redaction import redacting
 from pytest_invariance._support.usercode import guarded
-from pytest_invariance.data.columns import Column, objects
+from pytest_invariance.data.columns import Column
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.models.base import Model, ModelFormat, load_model
+from pytest_invariance.models.inputs import portable
 from pytest_invariance.models.remote.imports import RevisionImporter
 from pytest_invariance.models.spec import ModelSpec
 
-FACTS = ("stated", "device", "epsilon", "batch_rows", "digest", "notes")
+FACTS = ("stated", "device", "epsilon", "batch_rows", "digest", "notes", "is_served")
 """The attributes of a `Model` that its predictor reads."""
 
 
@@ -70,7 +70,7 @@ class _Server:
                 result = getattr(model, method)(*given)
         self.setup.importer.refuse_todays_code(list(sys.modules.keys() - self._checked), self._installed)
         self._checked.update(sys.modules)
-        return _plain(result) if method == "predict" else result
+        return portable(result) if method == "predict_each" else result
 
     def _load(self, handle: int, format_: ModelFormat, spec: ModelSpec, data: Dataset, seed: int) -> dict[str, Any]:
         functions = spec.functions()
@@ -82,23 +82,6 @@ class _Server:
         with torch.no_grad() if "torch" in sys.modules else nullcontext():
             self.models[handle] = self.models[original].edited(edit)
         return {name: getattr(self.models[handle], name) for name in FACTS}
-
-
-def _plain(value: Any) -> Any:
-    """In types that need none of the revision's classes, nor its device, to be unpickled."""
-    if is_tensor(value):
-        return value.detach().cpu().as_subclass(torch.Tensor)
-    if hasattr(value, "_asdict") and not isinstance(value, Mapping):
-        return _plain(tuple(value))
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return objects(map(_plain, value.ravel())).reshape(value.shape)
-    if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return value
 
 
 def main() -> None:

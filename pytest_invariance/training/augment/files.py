@@ -69,12 +69,14 @@ def augment_file(recipe: Recipe, registry: Registry, train: Path, out: Path, cop
 
 def _spec_for(own: DataSpec, data: Dataset, path: Path) -> DataSpec:
     """The contract's `data` keys for other rows. Their inputs are those of its own, whatever else they hold."""
-    keys: dict[str, Any] = dict.fromkeys([*SOURCES, "images", "weight", "id", "group", "query"]) | {"label": data.label}
+    keys: dict[str, Any] = dict.fromkeys([*SOURCES, "images", "weight", "id", "group", "query", "choices"]) | {
+        "label": data.label
+    }
     if data.layout == "single":
         ((name, input_),) = data.inputs.items()
         keys |= {"input": name, "type": input_.name}
     else:
-        keys["inputs"] = {name: input_.name for name, input_ in data.inputs.items()}
+        keys |= {"inputs": {name: input_.name for name, input_ in data.inputs.items()}, "input": None, "type": None}
     if WRITERS[ending_of(path)] is not WRITERS[".csv"]:
         keys["csv"] = CsvOptions.model_construct()
     return own.model_copy(update=keys | {"path": File(str(path.absolute()))})

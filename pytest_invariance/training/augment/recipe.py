@@ -14,15 +14,18 @@ from pytest_invariance.contract.contract import Check
 from pytest_invariance.data.columns import Column, is_missing, joined, objects, python_value, stacked
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import retyped
+from pytest_invariance.data.inputs.choices import ChoicesInput, letter
 from pytest_invariance.engine.measure.labels import LabelColumn
 from pytest_invariance.engine.measure.slices import meeting
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError, about, located
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
+from pytest_invariance.outputs.choice import Choice, classes_of
 from pytest_invariance.outputs.classes import OneClass
 from pytest_invariance.outputs.masks import Mask
 from pytest_invariance.registry import Registry
+from pytest_invariance.schema.fields import name_of
 from pytest_invariance.transforms.chain import Chain, Edit
 from pytest_invariance.transforms.draws import Draws
 
@@ -120,13 +123,18 @@ class Recipe:
         kind, rows = self._kind(check, name), edit.before.rows
         if is_same and not (kind.has_placed_labels and kind.space in moves):
             return
-        column = self._labels(replace(data, columns={**data.columns, **edited}, _derived={}), name)
+        inputs = data.inputs
+        if data.choices in edited:  # a label names one of the options as they now stand
+            inputs = {**inputs, data.choices: ChoicesInput(edited[data.choices], inputs[data.choices].options)}
+        column = self._labels(replace(data, columns={**data.columns, **edited}, inputs=inputs, _derived={}), name)
         if kind.has_placed_labels:
             yield name, _moved_masks(kind, column.data.column(name)[rows], edit)
             return
         old = column.read(kind, rows)
         new = check.expectation.labels(kind, old, edit)
-        if isinstance(kind, OneClass):
+        if isinstance(kind, Choice):
+            yield name, _as_options(column.data.cells(name)[rows], old, new, edit)
+        elif isinstance(kind, OneClass):
             stored = column.data.cells(name)
             values = objects(stored[rows])
             for index in np.unique(new[new != old]).tolist():
@@ -156,7 +164,9 @@ class Recipe:
         if check.name not in self._kinds:
             head = head_of(self.session.tested, check)
             kind = kind_named(head.output, bool(head.multilabel), self._registry) if head.output else None
-            if kind and (head.classes or "class sets" not in kind.traits):
+            if self.session.data.choices and head.output in (None, "choice"):
+                self._kinds[check.name] = Choice(OutputOptions(classes_of(self.session.data)))
+            elif kind and (head.classes or "class sets" not in kind.traits):
                 mapped = bool(self._labels(self.session.data, label).label_map)
                 self._kinds[check.name] = kind(OutputOptions(head.classes, head.threshold, kind.multilabel, mapped))
             else:
@@ -174,6 +184,19 @@ class Recipe:
                 if len(found := np.flatnonzero(kind.read_labels(column.mapped(np.arange(len(distinct)))) == index)):
                     return python_value(distinct[found[0]])
         return index if like.dtype.kind in "iufb" else kind.classes[index]
+
+
+def _as_options(stored: Column, old: Array, new: Array, edit: Edit) -> Column:
+    """Labels that are indices or letters follow their option, and those that are its text stay."""
+    names = [name_of(python_value(label)).strip() for label in stored]
+    if names == list(map(str, old)):
+        return retyped(objects(map(str, new) if isinstance(stored[0], str) else new.tolist()), stored)
+    if names == list(map(letter, old)):
+        return retyped(objects(map(letter, new)), stored)
+    before, after = (batch[batch.data.choices or ""] for batch in (edit.before, edit.after))
+    if names != [options[at].strip() for options, at in zip(before, old, strict=True)]:
+        raise InvarianceError("labels that data.label_map renames cannot follow their options. Store indices from 0.")
+    return retyped(objects(options[at] for options, at in zip(after, new, strict=True)), stored)
 
 
 def _moved_masks(kind: OutputKind, masks: Column, edit: Edit) -> Column:

@@ -10,27 +10,26 @@ from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model, ModelFormat
 from pytest_invariance.models.formats.archives import opened, stands_alone
+from pytest_invariance.models.formats.huggingface.adapters import AdapterFiles, is_adapter
 from pytest_invariance.models.formats.huggingface.embeddings import (
     TextEmbedder,
     is_sentence_transformer,
     load_sentence_transformer,
 )
+from pytest_invariance.models.formats.huggingface.likelihood import OptionScorer
+from pytest_invariance.models.formats.huggingface.reading import SpanReader
 from pytest_invariance.models.formats.huggingface.source import ModelFiles, quiet
 from pytest_invariance.models.formats.huggingface.speech import CtcTranscriber, SoundClassifier, Transcriber
 from pytest_invariance.models.formats.huggingface.tagging import Tagger
 from pytest_invariance.models.formats.huggingface.task import Task
-from pytest_invariance.models.formats.huggingface.text import (
-    CausalWriter,
-    MultimodalWriter,
-    Seq2SeqWriter,
-    TextClassifier,
-)
+from pytest_invariance.models.formats.huggingface.text import TextClassifier
 from pytest_invariance.models.formats.huggingface.vision import (
     ClipImageEmbedder,
     Detector,
     ImageClassifier,
     ImageEmbedder,
 )
+from pytest_invariance.models.formats.huggingface.writers import CausalWriter, MultimodalWriter, Seq2SeqWriter
 from pytest_invariance.models.spec import ModelSpec
 from pytest_invariance.schema.files import digest_of
 
@@ -38,6 +37,7 @@ _BY_ARCHITECTURE: dict[str, dict[str, type[Task]]] = {
     "text": {
         "ForSequenceClassification": TextClassifier,
         "ForTokenClassification": Tagger,
+        "ForQuestionAnswering": SpanReader,
         "ForCausalLM": CausalWriter,
         "LMHeadModel": CausalWriter,
         "ForConditionalGeneration": Seq2SeqWriter,
@@ -59,14 +59,14 @@ _FROM_SCORES = ("logits", "probabilities", "labels", "values")
 
 
 class HuggingFace(ModelFormat):
-    """A model on the Hugging Face hub, or a folder from `save_pretrained`."""
+    """A model on the Hugging Face hub, or a folder from `save_pretrained`, a LoRA adapter's too."""
 
     name = "huggingface"
 
     def accepts(self, spec: ModelSpec) -> bool:
         if spec.checkpoint and stands_alone(spec, "folder"):
             return any(
-                any(spec.checkpoint.path.glob(f"{name}.json*")) for name in ("config", "modules")
+                any(spec.checkpoint.path.glob(f"{name}.json*")) for name in ("config", "modules", "adapter_config")
             )  # or a DVC stub
         return spec.huggingface is not None
 
@@ -86,19 +86,27 @@ class HuggingFace(ModelFormat):
 
 def _load(spec: ModelSpec, folder: Path | None, data: Dataset) -> Model:
     with quiet():
-        source = ModelFiles(spec, folder)
+        source = AdapterFiles(spec, folder) if folder and is_adapter(folder) else ModelFiles(spec, folder)
         input_type = _input_type(source, data)
         embeds = input_type == "text" and spec.output in (None, "embeddings", "values") and spec.select is None
         task = None if embeds and is_sentence_transformer(source) else _task(source, input_type)
         if spec.generate is not None and not (task and issubclass(task, Seq2SeqWriter | Transcriber)):
             raise InvarianceError(f"a {source.architecture} generates nothing. Remove `generate`.")
+        if not (task and issubclass(task, Seq2SeqWriter)) and (spec.chat or data.choices):
+            key = "`chat`" if spec.chat else "data.choices"
+            raise InvarianceError(
+                f"{key} needs a language model, not a {source.architecture}. Remove it, or use `load`."
+            )
+        scores_options = data.choices and spec.generate is None and spec.output in (None, "choice")
+        if scores_options and task and issubclass(task, CausalWriter):
+            return OptionScorer(source, data, task.auto_class)
         if task is TextEmbedder:
             source.require_cached("modules.json")
         return task(source, data) if task else load_sentence_transformer(source)
 
 
 def _input_type(source: ModelFiles, data: Dataset) -> str:
-    types = [input_.name for input_ in data.inputs.values()]
+    types = [input_.name for name, input_ in data.inputs.items() if name != data.choices]
     if types in (["text"], ["text", "text"], ["image"], ["audio"]):
         return types[0]
     if source.spec.preprocesses:

@@ -134,10 +134,13 @@ class ModelFiles:
         with self.reading(name):
             return json.loads(file.read_bytes()) if file else None
 
-    def load(self, auto_class: str, what: str, **options: Any) -> Any:
+    def load(self, auto_class: str, what: str, location: str | None = None, **options: Any) -> Any:
         with self.reading(what):
             return getattr(transformers(), auto_class).from_pretrained(
-                self.location, revision=self.spec.revision, trust_remote_code=self.spec.trust_pickle, **options
+                location or self.location,
+                revision=self.spec.revision,
+                trust_remote_code=self.spec.trust_pickle,
+                **options,
             )
 
     @property
@@ -152,7 +155,13 @@ class ModelFiles:
 
     def module(self, auto_class: str, unused: Collection[str] = (), subfolder: str = "") -> Any:
         """`unused` names the layers whose weights the task does not need."""
-        options = {"subfolder": subfolder, "ignore_mismatched_sizes": True, **self.weight_options}
+        return self.checked_module(auto_class, unused, (), subfolder=subfolder)
+
+    def checked_module(
+        self, auto_class: str, unused: Collection[str], supplied: Collection[str], **options: Any
+    ) -> Any:
+        """`supplied` names the weights that the caller will load."""
+        options |= {"ignore_mismatched_sizes": True, **self.weight_options}
         module, report = self.load(auto_class, "weights", output_loading_info=True, **options)
         pooler_was_saved = any("pooler" in key.split(".") for key in report["unexpected_keys"])
         if pooler_was_saved and "add_pooling_layer" in inspect.signature(type(module)).parameters:
@@ -161,13 +170,16 @@ class ModelFiles:
             )
         self.untrained = list(report["missing_keys"])
         needless = {*unused, *_ONLY_FOR_TRAINING}
-        if missing := sorted(key for key in report["missing_keys"] if not needless & set(key.split("."))):
+        if missing := sorted(
+            key for key in report["missing_keys"] if not needless & set(key.split(".")) and key not in supplied
+        ):
             raise InvarianceError(
                 f"it has no weights for {listed(missing, most=4)}, so that head or layer would be random. "
                 f"Name a checkpoint that was trained and saved as a {type(module).__name__}."
             )
         own = {_numberless(key) for key in module.state_dict()}
         misfits = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+        misfits = [key for key in misfits if key not in supplied]
         if misfits := sorted(misfits + [key for key in report["unexpected_keys"] if _numberless(key) in own]):
             raise InvarianceError(
                 f"its config.json does not describe its weights: {listed(misfits, most=4)} would be dropped. "

@@ -46,15 +46,20 @@ class Task(TorchModel):
         """Whether these rows would disturb each other in one batch, whatever `batch_size` says."""
         return self.batch_rows == 1
 
+    @property
+    def _decodes(self) -> bool:
+        """A `select` picks one of the module's own outputs, or a field of an answer."""
+        return self.spec.select is None or self.spec.output == "json"
+
     def answer(self, batch: Batch) -> Any:
-        if len(batch) > 1 and self.spec.select is None and self.runs_singly(batch):
+        if len(batch) > 1 and self._decodes and self.runs_singly(batch):
             parts = [self.answer(batch.take(np.array([index]))) for index in range(len(batch))]
             return torch.cat(parts) if is_tensor(parts[0]) else [row for part in parts for row in part]
         prepared = self.prepared(batch)
         with quiet():
             encoded = self.encode(prepared)
             outputs = self.forward(encoded)
-            return outputs if self.spec.select is not None else self.decode(outputs, encoded, batch)
+            return self.decode(outputs, encoded, batch) if self._decodes else outputs
 
     def with_module(self, other: Any) -> Model | None:
         if not isinstance(other, torch.nn.Module):

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from pytest_invariance._support.lazy import Array, is_tensor, np, torch
+from pytest_invariance._support.lazy import Array, is_tensor, np
 from pytest_invariance._support.usercode import guarded
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.models.base import Stated
 from pytest_invariance.models.formats.huggingface.source import ModelFiles
-from pytest_invariance.models.formats.huggingface.task import Classifier, Task, decoding, generator
+from pytest_invariance.models.formats.huggingface.task import Classifier, Task
 from pytest_invariance.models.formats.huggingface.tokens import Texts, Tokeniser, texts_in, token_limit
-
-_COUNT_PADDING = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "min_length": 0}
-"""Decoding settings that take a prompt's padding for its text, each with the value at which it does nothing."""
 
 
 class TextTask(Task):
@@ -75,55 +71,3 @@ class TextClassifier(TextTask, Classifier):
         super().__init__(source, data)
         if getattr(self.module.config, "pad_token_id", 0) is None:  # a decoder finds a row's end by that token
             self.batch_rows = 1
-
-
-class Seq2SeqWriter(TextTask):
-    auto_class = "AutoModelForSeq2SeqLM"
-    cpu_batch_rows = 16
-    stated = Stated("text")
-
-    def __init__(self, source: ModelFiles, data: Dataset) -> None:
-        super().__init__(source, data)
-        self.settings = {"pad_token_id": self.tokens.pad_id, **decoding(self.module, self.spec.generate)}
-
-    def forward(self, prepared: Any) -> Any:
-        return self.call(generator(self.module, self.settings), prepared)
-
-    def decode(self, outputs: Any, encoded: Any, batch: Batch) -> Any:
-        written = getattr(outputs, "sequences", outputs)[:, self.prompt_length(encoded) :]
-        return [text.strip() for text in self.tokens.tokenizer.batch_decode(written, skip_special_tokens=True)]
-
-    def prompt_length(self, encoded: Any) -> int:
-        return 0
-
-
-class CausalWriter(Seq2SeqWriter):
-    auto_class = "AutoModelForCausalLM"
-
-    def __init__(self, source: ModelFiles, data: Dataset) -> None:
-        super().__init__(source, data)
-        if "max_length" in self.settings:
-            raise InvarianceError("`generate.max_length` counts the padded prompt too. Write `max_new_tokens`.")
-        # The answer follows the prompt's end, so padding and cuts go at its start.
-        self.tokens.tokenizer.padding_side = self.tokens.tokenizer.truncation_side = "left"
-        own = self.module.generation_config
-        if any(
-            self.settings.get(key, getattr(own, key, None)) not in (None, idle) for key, idle in _COUNT_PADDING.items()
-        ):
-            self.batch_rows = 1
-        if self.tokens.limit:
-            self.tokens.limit -= self.settings["max_new_tokens"]
-            if self.tokens.limit < 1:
-                raise InvarianceError("its answers would leave no room for a prompt. Lower `generate.max_new_tokens`.")
-
-    def prompt_length(self, encoded: Any) -> int:
-        if is_tensor(encoded):
-            return int(encoded.shape[1])
-        ids = encoded["input_ids"] if isinstance(encoded, Mapping) else encoded[0]
-        return int(torch.as_tensor(ids).shape[1])
-
-
-class MultimodalWriter(CausalWriter):
-    """A decoder that can read pictures too, such as Gemma 3, on text alone."""
-
-    auto_class = "AutoModelForImageTextToText"

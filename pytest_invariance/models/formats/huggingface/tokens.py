@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np, pd
@@ -42,13 +42,20 @@ def token_limit(tokenizer: Any, module: Any) -> int | None:
 class Tokeniser:
     def __init__(self, tokenizer: Any, limit: int | None, pad_id: int) -> None:
         self.tokenizer, self.limit, self.pad_id = tokenizer, limit, pad_id
+        self.template: Callable[[Texts], str] | None = None
+        """Makes a row one text that holds its special tokens already."""
         self._known: dict[Texts, Tokens] = {}
         self._kept_tokens = 0
 
     def _encode(self, rows: Sequence[Texts], limit: int | None) -> Any:
-        columns = map(list, zip(*rows, strict=True))
+        columns = [list(map(self.template, rows))] if self.template else map(list, zip(*rows, strict=True))
         return self.tokenizer(
-            *columns, truncation=bool(limit), max_length=limit, return_attention_mask=False, verbose=False
+            *columns,
+            add_special_tokens=not self.template,
+            truncation=bool(limit),
+            max_length=limit,
+            return_attention_mask=False,
+            verbose=False,
         )
 
     def _row(self, encoded: Any, index: int) -> Tokens:

@@ -1,0 +1,165 @@
+"""A model behind an OpenAI-compatible chat server."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any, NoReturn
+
+from pytest_invariance._support.lazy import extra
+from pytest_invariance._support.redaction import REDACTED, unless_redacted
+from pytest_invariance._support.wording import plural, shortened
+from pytest_invariance.data.dataset import Batch, Dataset
+from pytest_invariance.errors import InvarianceError
+from pytest_invariance.models.base import Model, ModelFormat, Stated
+from pytest_invariance.models.formats.huggingface.tokens import Texts, texts_in
+from pytest_invariance.models.prompts import messages, with_options_listed
+from pytest_invariance.models.spec import ModelSpec
+from pytest_invariance.schema.fields import with_variables
+
+_CONCURRENCY = 4
+_RETRIES = 5
+_SECONDS = 120
+_SENT_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
+_OURS_TO_SET = ("model", "messages", "stream", "n")
+_ADVICE = {
+    401: "Name the variable that holds the key, as in `key: ${API_KEY}`.",
+    404: "Check `name`, and that the endpoint ends as the server's base URL does, usually in /v1.",
+    429: "Lower `concurrency`, or check the account's quota.",
+}
+
+
+class _OverBudget(BaseException):
+    """Not an `Exception`, which the client would take for a lost connection, and retry."""
+
+
+class ServedModel(Model):
+    is_served = True
+
+    def __init__(self, spec: ModelSpec, data: Dataset) -> None:
+        super().__init__(spec)
+        self._openai = extra("openai", "endpoint", "A served model")
+        self.stated, self._choices = Stated("choice" if data.choices else "text"), data.choices
+        self._workers, self._lock = spec.concurrency or _CONCURRENCY, threading.Lock()
+        self.batch_rows = max(8 * self._workers, 32)
+        self._key = with_variables(spec.key, None).strip() if spec.key else None
+        if self._key is not None and not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise InvarianceError(f"{spec.key} is blank, or holds a character that no key has. Set it again.")
+        settings = {"temperature": 0} | {
+            "max_tokens" if name == "max_new_tokens" else name: value for name, value in (spec.generate or {}).items()
+        }
+        if taken := [name for name in _OURS_TO_SET if name in settings]:
+            raise InvarianceError(f"`generate` cannot set {taken[0]}. Remove it.")
+        self._settings = {name: value for name, value in settings.items() if value is not None}
+        self._client = self._openai.OpenAI(
+            base_url=with_variables(spec.endpoint or "", None),
+            api_key="unused",
+            max_retries=_RETRIES,
+            timeout=_SECONDS,
+            http_client=self._openai.DefaultHttpxClient(
+                follow_redirects=False, event_hooks={"request": [self._sending]}
+            ),
+        )
+
+    def _sending(self, request: Any) -> None:
+        """Sees every try. The client adds an organisation and other headers from the environment, so they go here."""
+        for name in [name for name in request.headers if name.lower() not in _SENT_HEADERS]:
+            del request.headers[name]
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+        with self._lock:
+            if self.usage["requests"] == self.spec.max_requests:
+                raise _OverBudget
+            self.usage["requests"] += 1
+
+    def _prompts(self, batch: Batch) -> list[Texts]:
+        prompts = texts_in(with_options_listed(self.prepared(batch), self._choices))
+        if prompts is None or len(prompts) != len(batch):
+            raise InvarianceError(
+                "it takes one or two texts a row. Declare data.input and `type: text`, or build the prompts in "
+                "`preprocess`."
+            )
+        return prompts
+
+    def keys(self, batch: Batch) -> Sequence[Hashable] | None:
+        return self._prompts(batch)
+
+    def answer(self, batch: Batch) -> list[str]:
+        return self.forward(list(zip(self._prompts(batch), batch.rows.tolist(), strict=True)))
+
+    def forward(self, prepared: list[tuple[Texts, int]]) -> list[str]:
+        if self.outage:  # or each later check would wait for the same retries
+            raise InvarianceError(self.outage)
+        pool = ThreadPoolExecutor(self._workers)
+        try:
+            replies = [pool.submit(self._reply, texts) for texts, _ in prepared]
+            wait(replies, return_when=FIRST_EXCEPTION)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for reply, (_, row) in zip(replies, prepared, strict=True):
+            if not reply.cancelled() and (error := reply.exception()):
+                self._explain(error, row)
+        return [self._text_of(reply.result(), row) for reply, (_, row) in zip(replies, prepared, strict=True)]
+
+    def _reply(self, texts: Texts) -> Any:
+        return self._client.chat.completions.create(
+            model=self.spec.served_name, messages=messages(texts, self.spec.system_prompt), extra_body=self._settings
+        )
+
+    def _scrubbed(self, text: str) -> str:
+        return text.replace(self._key, "<key>") if self._key else text
+
+    def _said(self, text: object) -> str:
+        """A server may quote the key, or the prompt."""
+        return unless_redacted(lambda: shortened(self._scrubbed(str(text)), 400), REDACTED)
+
+    def _explain(self, error: BaseException, row: int) -> NoReturn:
+        status = getattr(error, "status_code", None)
+        if isinstance(error, _OverBudget):
+            message = (
+                f"it needs more than max_requests ({plural(self.usage['requests'], 'request')}). Raise that, or use "
+                "fewer rows, checks or `samples`."
+            )
+        elif status:
+            said = self._said(getattr(error, "body", None) or error)
+            message = f"{self.spec.endpoint} answered row {row} with {status}: {said}\n"
+            message += _ADVICE.get(
+                status, "Check the server, and `generate`." if status != 400 else "Check `generate`."
+            )
+        else:
+            cause = self._said(error.__cause__ or error)
+            message = f"{self.spec.endpoint} gave no answer: {cause}. Check the URL, and that the server is up."
+        self.outage = None if status in (400, 413, 422) else message  # those are about one row
+        raise InvarianceError(message) from None
+
+    def _text_of(self, reply: Any, row: int) -> str:
+        choices = getattr(reply, "choices", None)
+        if not (choices and getattr(choices[0], "message", None)):
+            raise InvarianceError(f"its reply for row {row} is no chat completion: {self._said(reply)}. Check the URL.")
+        reason, message, usage = choices[0].finish_reason, choices[0].message, getattr(reply, "usage", None)
+        self.usage.update({name: getattr(usage, name, 0) or 0 for name in ("prompt_tokens", "completion_tokens")})
+        self.usage.update(answers=1, cut_off=int(reason == "length"))
+        if reason == "content_filter":
+            raise InvarianceError(f"its content filter blocked row {row}. Leave such rows out with `where`.")
+        if not isinstance(message.content, str):
+            cause = (
+                f"it refused: {self._said(message.refusal)}"
+                if message.refusal
+                else f"finish_reason {self._said(reason)}"
+            )
+            way_out = "Raise generate.max_tokens." if reason == "length" else "Leave such rows out with `where`."
+            raise InvarianceError(f"its answer for row {row} is null ({cause}). {way_out}")
+        return self._scrubbed(message.content)
+
+
+class Endpoint(ModelFormat):
+    """An OpenAI-compatible chat server."""
+
+    name = "endpoint"
+
+    def accepts(self, spec: ModelSpec) -> bool:
+        return spec.endpoint is not None
+
+    def load(self, spec: ModelSpec, data: Dataset) -> Model:
+        return ServedModel(spec, data)

@@ -1,0 +1,101 @@
+import pytest
+from chat_server import completion
+from workspace import assert_error, printed, value
+
+from pytest_invariance.cli.main import main
+
+TEXT = "path: data.jsonl, input: q, type: text"
+BANG = "nuisance: {append: '!'}, max: {flip_rate: 5%}"
+
+
+def test_each_prompt_is_sent_once_and_the_report_counts_what_it_cost(repo, server):
+    repo.rows({"q": f"Is it {n % 50}?"} for n in range(100))
+    settings = "chat: {system: Be brief.}, generate: {max_new_tokens: 9, top_k: 1}"
+    repo.contract(f"one: {{{BANG}}}\ntwo: {{{BANG}}}", f"{server.model}, {settings}", TEXT)
+    first, second = repo.run().values()
+    count = len(server.requests)
+    assert value(first, "flip_rate") == 0.1 and 100 < count <= 100 + 32 and second.usage is None
+    assert (first.usage.requests, first.usage.prompt_tokens) == (count, 7 * count)
+    assert f"Sent {count} requests" in printed(first)
+    body = server.requests[0].body
+    assert body.pop("messages")[0] == {"role": "system", "content": "Be brief."}
+    assert body == {"model": "m", "temperature": 0, "max_tokens": 9, "top_k": 1}
+
+
+def test_nothing_from_the_environment_is_sent(repo, server, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "SECRET")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer SECRET\nX-Key: SECRET")
+    repo.rows([{"q": "a"}])
+    repo.verdict(BANG, server.model, TEXT)
+    assert server.requests and not any(
+        "SECRET" in str(r.headers) or "Authorization" in r.headers for r in server.requests
+    )
+
+
+def test_a_key_that_the_server_echoes_is_in_no_output(repo, server, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sk-SECRET")
+    server.reply = lambda prompt: (401, {"error": {"message": "Bad key sk-SECRET"}})
+    verdict = repo.verdict(BANG, server.model + ", key: '${TOKEN}'", TEXT)
+    assert_error(verdict, "401", "Bad key")
+    assert (
+        "SECRET" not in verdict.model_dump_json() and server.requests[0].headers["Authorization"] == "Bearer sk-SECRET"
+    )
+
+
+@pytest.mark.parametrize("keys", ["endpoint: 'http://h/v1', key: sk-SECRET", "endpoint: 'http://me:SECRET@h/v1'"])
+def test_a_secret_in_the_contract_is_refused_and_not_repeated(repo, keys):
+    repo.contract(f"it: {{{BANG}}}", f"name: m, {keys}", TEXT)
+    assert "m.contract.yaml:1" in repo.refusal() and "SECRET" not in repo.refusal()
+
+
+def test_another_server_does_not_inherit_the_key(repo):
+    model, baseline = "endpoint: 'http://a/v1', name: m, key: '${TOKEN}'", "baseline: {endpoint: 'http://b/v1'}"
+    repo.contract("it: {max: {disagreement_rate: 1%}}", model, TEXT, baseline)
+    assert repo.read().baseline.key is None
+
+
+def test_retries_count_against_the_budget(repo, server):
+    server.reply = lambda prompt: (429, {}) if len(server.requests) % 3 == 0 else completion("yes")
+    assert_error(repo.verdict(BANG, f"{server.model}, max_requests: 40", TEXT), "max_requests")
+    assert len(server.requests) == 40
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (completion("", "content_filter"), "content filter blocked row 0"),
+        (completion(None, "length"), "max_tokens"),
+        ((500, {"error": "out of memory"}), "out of memory"),
+        ((307, {}), "307"),
+        ((200, {"hello": 1}), "no chat completion"),
+    ],
+)
+def test_a_bad_reply_is_an_error_that_gives_the_cause(repo, server, reply, words):
+    server.reply = lambda prompt: reply
+    assert_error(repo.verdict(BANG, f"{server.model}, concurrency: 1", TEXT), words)
+    assert len(server.requests) <= 32
+
+
+def test_answers_that_were_cut_off_are_counted(repo, server):
+    server.reply = lambda prompt: completion("yes", "length" if prompt.endswith("7?!") else "stop")
+    verdict = repo.verdict(BANG, server.model, TEXT)
+    assert verdict.usage.cut_off == 10 and any("cut off 10 of" in note for note in verdict.notes)
+
+
+def test_options_are_listed_and_answered_by_letter(repo, server):
+    repo.rows({"q": f"Pick {n}", "options": [str(n + k) for k in (100, 0, 200)], "y": "B"} for n in range(20))
+
+    def reply(prompt):
+        question, *lines, _ = prompt.splitlines()
+        return completion(f"The answer is {next(line[0] for line in lines if line[3:] == question[5:])}.")
+
+    server.reply = reply
+    check = "signal: shuffle_choices, expect: follows, max: {flip_rate: 0, unanswered_rate: 0}, min: {accuracy: 1}"
+    assert repo.verdict(check, server.model, f"{TEXT}, choices: options, label: y").status == "pass"
+
+
+def test_a_spent_budget_gives_no_mutation_score(repo, server, capsys):
+    repo.rows({"q": f"Is it {n}?"} for n in range(4))
+    repo.contract("it: {nuisance: {append: '!'}, max: {flip_rate: 0}}", f"{server.model}, max_requests: 14", TEXT)
+    assert main(["mutate", "m.contract.yaml"]) == 2 and "max_requests" in capsys.readouterr().err
