@@ -1,4 +1,4 @@
-"""Runs the example contracts, then offers one of them a checkpoint that took a shortcut."""
+"""Scans a checkpoint that took a shortcut, runs the example contracts, and then offers that checkpoint to the gate."""
 
 import argparse
 import json
@@ -11,9 +11,10 @@ from pathlib import Path
 EXAMPLES = Path(__file__).absolute().parent
 
 
-def pytest(title, *arguments):
-    print(f"\n{title}\n$ pytest {' '.join(arguments)}\n", flush=True)
-    return subprocess.run([sys.executable, "-m", "pytest", *arguments], check=False).returncode
+def run(title, program, *arguments):
+    print(f"\n{title}\n$ {program} {' '.join(arguments)}\n", flush=True)
+    module = "pytest_invariance" if program == "invariance" else program
+    return subprocess.run([sys.executable, "-m", module, *arguments], check=False).returncode
 
 
 def shows_a_regression(report):
@@ -26,13 +27,17 @@ def shows_a_regression(report):
 
 def main(page):
     examples = Path(os.path.relpath(EXAMPLES))
-    if pytest("1. The example contracts pass.", str(examples), "-q") != 0:
+    candidate = str(examples / "thermometer" / "candidate.yaml")
+    if run("1. A new thermometer is very accurate. A scan shows what it leans on.", "invariance", "scan", candidate):
+        sys.exit("The demo went wrong: the scan should run.")
+    if run("2. The example contracts pass. The thermometer's declares that serials must not matter.", "pytest", str(examples), "-q") != 0:
         sys.exit("The demo went wrong: the example contracts should pass.")
     page.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        code = pytest(
-            "2. A new thermometer is more accurate than the last release, but it leans on the serial number.",
+        code = run(
+            "3. So the gate stops the new thermometer, although it is more accurate than the last release.",
+            "pytest",
             str(examples / "thermometer" / "thermometer.contract.yaml"),
             "-q",
             f"--invariance-checkpoint={examples / 'thermometer' / 'ridge.pt'}",

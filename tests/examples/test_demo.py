@@ -16,6 +16,7 @@ def test_the_committed_examples_pass_and_the_shortcut_is_caught(examples, tmp_pa
     assert done.returncode == 0, done.stdout + done.stderr
     for contract in examples.glob("*/*.contract.yaml"):
         assert contract.name in done.stdout
+    assert "1. reliance: serial" in done.stdout
     assert "newly broken against the baseline" in done.stdout
     assert done.stdout.rstrip().endswith(str(page))
     assert "ignores-serial" in page.read_text(encoding="utf-8")
