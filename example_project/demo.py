@@ -30,7 +30,15 @@ def main(page):
     candidate = str(examples / "thermometer" / "candidate.yaml")
     if run("1. A new thermometer is very accurate. A scan shows what it leans on.", "invariance", "scan", candidate):
         sys.exit("The demo went wrong: the scan should run.")
-    if run("2. The example contracts pass. The thermometer's declares that serials must not matter.", "pytest", str(examples), "-q") != 0:
+    if (
+        run(
+            "2. The example contracts pass. The thermometer's declares that serials must not matter.",
+            "pytest",
+            str(examples),
+            "-q",
+        )
+        != 0
+    ):
         sys.exit("The demo went wrong: the example contracts should pass.")
     page.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -35,6 +35,8 @@ def describe_baseline(session: ContractSession, scorer: Scorer) -> BaselineInfo:
             spec.checkpoint and tested.checkpoint and spec.checkpoint.path.resolve() == tested.checkpoint.path.resolve()
         )
         keys = None if session.revision.contract.exists() else "keys, as the contract is new"
+        if spec.endpoint and (spec.endpoint, spec.served_name) == (tested.endpoint, tested.served_name):
+            keys = f"served weights ({tested.name})"
         return BaselineInfo(
             name=str(session.revision), shares=f"file of weights ({tested.name})" if same_file else keys
         )
@@ -61,4 +63,6 @@ def _identity(session: ContractSession, spec: ModelSpec) -> dict[str, Any]:
         return str(value) if isinstance(value, File) else value
 
     keys = {key: resolved(value) for key, value in spec if key not in ("checkpoint", "revision", "trust_pickle")}
-    return keys | {"digest": session.weights_digest(spec)}
+    rule = session.model(spec).stated.rule
+    threshold = spec.threshold or (rule and rule.threshold and round(rule.threshold, 9)) or 0.5
+    return keys | {"digest": session.weights_digest(spec), "threshold": threshold}

@@ -159,7 +159,8 @@ def _wrapper(fault: Fault) -> Callable[[Predictor], Predictor]:
 def _output_faults(original: Original) -> Iterator[tuple[str, str, Fault]]:
     kind, spread = original.kind, original.spread
     if isinstance(kind, OneClass) and len(kind.classes) > 1:
-        decided = np.bincount(kind.decide(original.outputs), minlength=len(kind.classes))
+        decisions = kind.decide(original.outputs)
+        decided = decisions.sum(axis=0) if kind.multilabel else np.bincount(decisions, minlength=len(kind.classes))
         first, second = np.argsort(-decided, kind="stable")[:2].tolist()
         names = kind.unless_from_labels(f"the classes {kind.classes[first]} and {kind.classes[second]}", "two classes")
 

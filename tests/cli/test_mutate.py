@@ -125,3 +125,12 @@ def test_a_fault_that_crashes_the_model_is_no_catch(table):
 def test_a_bad_fault_is_refused_with_its_line(table, fault):
     table.contract(WEAK, BINARY, LABELLED, f"controls: {{it: {{fault: {fault}, fails: [accurate]}}}}")
     assert "m.contract.yaml:5" in table.refusal()
+
+
+def test_multilabel_classes_can_be_swapped(table):
+    table.model("np.column_stack([d.a, d.b])")
+    table.contract(
+        "it: {nuisance: {permute: serial}, max: {flip_rate: 0}}",
+        "predict: model:predict, output: logits, multilabel: true",
+    )
+    assert [m["status"] for m in mutated(table)[1].values() if m["about"] == {"output": "class order"}] == ["missed"]

@@ -220,3 +220,11 @@ def test_a_format_1_record_of_dates_holds_under_any_pandas(repo, unit):
     assert result(repo.verdict("max_regression: {mae: 0}", data=data, more=RECORDED), "mae").baseline == 0.5
     repo.write("data.csv", "day,kind,y\n2024-01-06,a,5\n2024-02-17,,18\n")
     assert_error(repo.run()["it"], "other data")
+
+
+def test_a_baseline_that_only_spells_out_the_default_threshold_is_the_model_itself(repo):
+    repo.table(x=[0.1, 0.9] * 50, y=[0, 1] * 50)
+    repo.model("d.x")
+    keys = "max_regression: {accuracy: 1%}", "predict: model:predict, output: probabilities", "path: data.csv, label: y"
+    assert_error(repo.verdict(*keys, more="baseline: {threshold: 0.5}"), "could never fail")
+    assert repo.verdict(*keys, more="baseline: {threshold: 0.6}").status == "pass"

@@ -21,6 +21,7 @@ REQUIRED = {
     "prepend": {"text": "!"},
     "format": {"template": "Q: {text}?"},
     "replace_words": {"words": {"she": "he"}},
+    "truncate": {"keep": 0.5},
 }
 AWKWARD = [
     "",

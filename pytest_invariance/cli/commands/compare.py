@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from pytest_invariance.cli.chatter import chatter_aside
+from pytest_invariance.cli.running import add_run_flags, run_options
 from pytest_invariance.errors import InvarianceError, shown_path
 from pytest_invariance.report.compare.html import comparison_html
 from pytest_invariance.report.compare.text import comparison_text
@@ -40,14 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name in _RENDERERS:
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help=f"write the {name} report to this file")
-    parser.add_argument("--seed", type=int, metavar="N", help="use this seed for the draws instead of the contract's")
-    parser.add_argument("--device", metavar="NAME", help="run the models on this device")
-    parser.add_argument("--redact", action="store_true", help="number the slices, and show no row contents")
+    add_run_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.options import RunOptions
     from pytest_invariance.training.compare.arms import read_arms
     from pytest_invariance.training.compare.run import compare
 
@@ -62,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
             raise InvarianceError(f"the {name} report would overwrite the checkpoint {shown_path(path)}.")
         with writing(name, path):
             path.unlink(missing_ok=True)  # an error must not leave an earlier verdict in its place
-    settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
+    settings = run_options(args, project)
     announce = partial(_announce, sys.stderr)
     with chatter_aside(redact=settings.redact):
         comparison = compare(contract, arms, project.registry, settings, announce)

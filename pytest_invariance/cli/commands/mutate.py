@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from pytest_invariance.cli.chatter import chatter_aside
+from pytest_invariance.cli.running import add_run_flags, run_options
 from pytest_invariance.report.formats import as_json, check_destinations, writing
 from pytest_invariance.report.mutation import mutation_text
 from pytest_invariance.results.base import write_atomically
@@ -25,23 +26,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("contract", type=Path, metavar="CONTRACT")
     parser.add_argument("--fail-under", type=_score, metavar="SCORE", help="exit with 1 below this score, such as 0.8")
     parser.add_argument("--json", type=Path, metavar="PATH", help="write every mutant to this file")
-    parser.add_argument("--seed", type=int, metavar="N", help="use this seed instead of the contract's")
-    parser.add_argument("--device", metavar="NAME", help="run the model on this device")
-    parser.add_argument("--redact", action="store_true", help="show no row contents, and so no words or values")
+    add_run_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from pytest_invariance.cli.project import project_at
-    from pytest_invariance.engine.options import RunOptions
     from pytest_invariance.engine.session import ContractSession
     from pytest_invariance.mutate.run import mutate
 
     destinations = {"json": args.json.expanduser()} if args.json else {}
     check_destinations(destinations)
     project = project_at(args.contract)
-    options = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
+    options = run_options(args, project)
     session = ContractSession.start(project.read(args.contract), project.registry, options)
     bar = partial(tqdm, unit=" mutants", file=sys.stderr, leave=False, disable=None)
     with chatter_aside(redact=options.redact):

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from pytest_invariance.cli.chatter import chatter_aside
+from pytest_invariance.cli.running import add_run_flags, run_options
 from pytest_invariance.cli.scanning import add_scan_flags, scan_options
 from pytest_invariance.errors import shown_path
 from pytest_invariance.report.figures import printable
@@ -22,15 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_scan_flags(parser)
     for name in _RENDERERS:
         parser.add_argument(f"--{name}", type=Path, metavar="PATH", help=f"write the {name} report to this file")
-    parser.add_argument("--seed", type=int, metavar="N", help="use this seed instead of the contract's")
-    parser.add_argument("--device", metavar="NAME", help="run the model on this device")
-    parser.add_argument("--redact", action="store_true", help="show no row contents, and so no words or values")
+    add_run_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pytest_invariance.cli.project import project_at
     from pytest_invariance.contract.reader import read_with_any_checks
-    from pytest_invariance.engine.options import RunOptions
     from pytest_invariance.engine.session import ContractSession
     from pytest_invariance.scan.run import scan
 
@@ -38,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     check_destinations(destinations)
     project = project_at(args.file)
     contract = read_with_any_checks(args.file.absolute(), project.registry)
-    settings = RunOptions(root=project.root, seed=args.seed, device=args.device, redact=args.redact or project.redact)
+    settings = run_options(args, project)
     session = ContractSession.start(contract, project.registry, settings)
     with scan_options(args) as options, chatter_aside(redact=settings.redact):
         report = scan(session, project.registry, options)

@@ -14,11 +14,10 @@ from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.models.base import Model
 from pytest_invariance.models.formats.archives import WholeModelFormat
 from pytest_invariance.models.formats.huggingface.source import quiet, transformers
-from pytest_invariance.models.formats.huggingface.tokens import Texts, Tokeniser, texts_in
+from pytest_invariance.models.formats.huggingface.tokens import NO_LIMIT, Texts, Tokeniser, texts_in
 from pytest_invariance.models.formats.onnx_graph import OnnxModel
 from pytest_invariance.models.spec import ModelSpec
 
-_NO_LIMIT = 10**7
 _POOLED = ("sentence_embedding", "text_embeds")
 
 
@@ -41,7 +40,7 @@ class OnnxTextModel(OnnxModel):
             limit = self._settings("sentence_bert_config.json").get("max_seq_length") or tokenizer.model_max_length
             self._pooling = self._settings("1_Pooling/config.json")
         tokenizer.padding_side = "right"
-        self._tokens = Tokeniser(tokenizer, limit if limit < _NO_LIMIT else None, tokenizer.pad_token_id or 0)
+        self._tokens = Tokeniser(tokenizer, limit if limit < NO_LIMIT else None, tokenizer.pad_token_id or 0)
 
     def _settings(self, name: str) -> dict[str, Any]:
         file = transformers().utils.cached_file(self._source, name, _raise_exceptions_for_missing_entries=False)

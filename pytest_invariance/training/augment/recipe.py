@@ -22,7 +22,6 @@ from pytest_invariance.errors import InvarianceError, about, located
 from pytest_invariance.expectations.base import Same
 from pytest_invariance.outputs.base import OutputKind, OutputOptions
 from pytest_invariance.outputs.choice import Choice, classes_of
-from pytest_invariance.outputs.classes import OneClass
 from pytest_invariance.outputs.masks import Mask
 from pytest_invariance.registry import Registry
 from pytest_invariance.schema.fields import name_of
@@ -134,7 +133,7 @@ class Recipe:
         new = check.expectation.labels(kind, old, edit)
         if isinstance(kind, Choice):
             yield name, _as_options(column.data.cells(name)[rows], old, new, edit)
-        elif isinstance(kind, OneClass):
+        elif "classes" in kind.traits:
             stored = column.data.cells(name)
             values = objects(stored[rows])
             for index in np.unique(new[new != old]).tolist():

@@ -13,7 +13,7 @@ Tokens = dict[str, Array]
 
 _READ_BY_THE_MODEL = ("input_ids", "token_type_ids")
 _MOST_KEPT_TOKENS = 2**22
-_NO_LIMIT = 10**7  # a tokenizer with none says 1e30
+NO_LIMIT = 10**7  # a tokenizer with none says 1e30
 
 
 def texts_in(inputs: Any) -> list[Texts] | None:
@@ -36,7 +36,7 @@ def token_limit(tokenizer: Any, module: Any) -> int | None:
     table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
     reserved = -1 if getattr(table, "padding_idx", None) is None else table.padding_idx  # type: ignore[union-attr]
     positions = (getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0) - reserved - 1
-    return min((limit for limit in (tokenizer.model_max_length, positions) if 0 < limit < _NO_LIMIT), default=None)
+    return min((limit for limit in (tokenizer.model_max_length, positions) if 0 < limit < NO_LIMIT), default=None)
 
 
 class Tokeniser:
