@@ -6,11 +6,13 @@ The folder holds compas.csv, adult.test, sst2_train.tsv, sst2_dev.tsv and mnist_
 model and not in its twin, and both are scanned on the same rows. Where Giskard is installed, its scan runs instead.
 """
 
+import json
 import logging
 import os
 import re
 import sys
 import tempfile
+import time
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,10 +31,14 @@ from sklearn.preprocessing import OrdinalEncoder
 
 DATA = Path(sys.argv[1])
 WITH_GISKARD = find_spec("giskard") is not None
+SECONDS = []
 
 
 def scanned(predict, output, rows, **data):
-    return (by_giskard if WITH_GISKARD else by_us)(predict, output, rows, **data)
+    start = time.process_time()
+    findings = (by_giskard if WITH_GISKARD else by_us)(predict, output, rows, **data)
+    SECONDS.append(time.process_time() - start)
+    return findings
 
 
 def by_us(predict, output, rows, **data):
@@ -315,3 +321,4 @@ if __name__ == "__main__":
     if not wanted or "noise" in wanted:
         runs = 10 if WITH_GISKARD else 100
         print(f"False alarms in noise: {sum(map(in_noise, range(runs)))} of {runs}")
+    print(json.dumps({"seconds": np.mean(SECONDS[1:])}))  # the first scan pays for the imports

@@ -1,28 +1,38 @@
 """Prints the table of docs/performance.md. Usage: speed.py GISKARD_PYTHON [SECTION ...]
 
-It needs the public data sets in ../shared, and a machine that is doing nothing else.
+It needs the public data sets in ../shared. Times are CPU seconds on one thread, which a busy machine moves least.
 """
 
 import json
+import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from workloads import lay_out
+from workloads import SHARED, lay_out
 
 HERE = Path(__file__).resolve().parent
 GISKARD = Path(sys.argv[1]).absolute()
 
 
+def children_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def started(*command):
-    start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), cwd=FOLDER, capture_output=True, text=True, check=False)
+    start, env = children_seconds(), os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(list(map(str, command)), cwd=FOLDER, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stdout[-3000:] + done.stderr[-3000:])
-    return time.perf_counter() - start, done.stdout
+    return children_seconds() - start, done.stdout
+
+
+def figures(python, script, *arguments):
+    process, out = started(python, HERE / f"{script}.py", *arguments)
+    return {**json.loads(out.splitlines()[-1]), "process": process}
 
 
 def measured(*runs, repeats=3):
@@ -30,10 +40,7 @@ def measured(*runs, repeats=3):
     found = [[] for _ in runs]
     for _ in range(repeats):
         for own, (script, *arguments) in zip(found, runs, strict=True):
-            process, out = started(
-                GISKARD if "giskard" in script else sys.executable, HERE / f"{script}.py", *arguments
-            )
-            own.append({**json.loads(out.splitlines()[-1]), "process": process})
+            own.append(figures(GISKARD if "giskard" in script else sys.executable, script, *arguments))
     return [{key: statistics.median(each[key] for each in own) for key in own[0]} for own in found]
 
 
@@ -52,23 +59,10 @@ def text():
 
 
 def table():
-    runs = (
-        ("with_contract", "table10", "--full"),
-        ("with_contract", "table10"),
-        ("with_giskard", "table"),
-        ("by_hand", "table"),
-    )
-    full, default, giskard, floor = measured(*runs)
+    runs = ("with_contract", "table10", "--full"), ("with_contract", "table10"), ("with_giskard", "table")
+    full, default, giskard = measured(*runs)
     for name, ours in [("Table, every row", full), ("Table, by default", default)]:
         row(name, cost(ours), f"Giskard: {cost(giskard)}", f"{giskard['seconds'] / ours['seconds']:.1f} times as fast")
-    pytest = sys.executable, "-m", "pytest", "table10.contract.yaml", "--invariance-full"
-    whole = statistics.median(started(*pytest)[0] for _ in range(3))
-    row(
-        "Table, every row, whole process",
-        f"{whole:.2f} s",
-        f"a script: {floor['process']:.2f} s",
-        f"{whole / floor['process']:.2f} of its time",
-    )
     (tenfold,) = measured(("with_contract", "table100", "--full"))
     row(
         "Table, ten times the rows",
@@ -76,6 +70,65 @@ def table():
         cost(full),
         f"{tenfold['seconds'] / full['seconds']:.1f} times the time",
     )
+
+
+def process():
+    commands = ("-m", "pytest", "table10.contract.yaml", "--invariance-full"), (HERE / "by_hand.py", "table")
+    turns = [[started(sys.executable, *command)[0] for command in commands] for _ in range(7)]
+    ours, script = map(statistics.median, zip(*turns, strict=True))
+    row(
+        "Table, every row, whole process",
+        f"{ours:.2f} s",
+        f"a script: {script:.2f} s",
+        f"{ours / script:.2f} of its time",
+    )
+
+
+def csv():
+    for name, file in [("words and integers", "adult100.csv"), ("floats", "numbers.csv")]:
+        ours, pandas = (
+            run["seconds"] for run in measured(("with_contract", "csv", file), ("by_hand", "csv", file), repeats=5)
+        )
+        row(
+            f"Reading a CSV of {name}",
+            f"{ours:.3g} s",
+            f"`pd.read_csv`: {pandas:.3g} s",
+            f"{ours / pandas:.2f} of its time",
+        )
+
+
+def paired():
+    for rule in ("max_regression", "max_degradation"):
+        ours, full = (
+            run["edited"] for run in measured(("with_contract", rule), ("with_contract", rule, "--full"), repeats=1)
+        )
+        row(
+            f"A sound model, `{rule}` of 1%",
+            f"{ours:,} rows edited",
+            f"every row: {full:,}",
+            f"1/{full / ours:.0f} of the rows",
+        )
+
+
+def scan():
+    planted = {"tables": ["a_timestamp", "a_leak_in_a_regression"], "texts": ["a_header", "an_emoji_in_a_regression"]}
+    for name, cases in planted.items():
+        ours, giskard = (
+            figures(python, "scan", SHARED / "data", 1, *cases)["seconds"] for python in (sys.executable, GISKARD)
+        )
+        row(f"A scan of {name}", f"{ours:.3g} s", f"Giskard: {giskard:.3g} s", f"{giskard / ours:.1f} times as fast")
+
+
+def boxes():
+    ours, *theirs = measured(("with_contract", "boxes"), ("by_hand", "boxes", "all"), ("by_hand", "boxes", "one"))
+    for name, run in zip(["pycocotools", "pycocotools, one area"], theirs, strict=True):
+        assert abs(ours["value"] - run["value"]) < 1e-9, (ours, run)
+        row(
+            "`map` on 5,000 images",
+            f"{ours['seconds']:.3g} s",
+            f"{name}: {run['seconds']:.3g} s",
+            f"{run['seconds'] / ours['seconds']:.1f} times as fast",
+        )
 
 
 def sound():
@@ -99,13 +152,20 @@ def images():
     )
 
 
-def memory():
-    few, many, classes = measured(
-        ("with_contract", "files111"), ("with_contract", "files1110"), ("with_contract", "classes"), repeats=1
-    )
+def files():
+    few, many = measured(("with_contract", "files111"), ("with_contract", "files1110"), repeats=1)
     sizes = [f"{run['seconds']:.3g} s, {run['megabytes']:,.0f} MB" for run in (many, few)]
     row("Image files, ten times the rows", *sizes, f"{many['seconds'] / few['seconds']:.1f} times the time")
-    row("1,000 classes on 50,000 rows", f"{classes['seconds']:.3g} s, {classes['megabytes']:,.0f} MB", "", "")
+
+
+def memory():
+    for name, contract in [
+        ("1,000 classes on 50,000 rows", "classes1000"),
+        ("10,000 classes on 10,000 rows", "classes10000"),
+        ("1,000 draws on 5,000 rows", "draws"),
+    ]:
+        (run,) = measured(("with_contract", contract), repeats=1)
+        row(name, f"{run['seconds']:.3g} s, {run['megabytes']:,.0f} MB", "", "")
 
 
 def idle():
@@ -143,6 +203,6 @@ with tempfile.TemporaryDirectory() as scratch:
     lay_out(FOLDER)
     row("Workload", "pytest-invariance", "Against", "Ratio")
     row(*["---"] * 4)
-    for section in (text, table, sound, images, memory, idle):
+    for section in (text, table, process, csv, sound, paired, scan, boxes, images, files, memory, idle):
         if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
             section()

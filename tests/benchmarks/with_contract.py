@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import pandas as pd
 import scipy.special  # noqa: F401  (imports are outside the time, for every contender)
 from workloads import timed
 
@@ -10,26 +11,38 @@ from pytest_invariance.contract.reader import read_contract
 from pytest_invariance.engine.options import RunOptions
 from pytest_invariance.engine.run import run_item
 from pytest_invariance.engine.session import ContractSession
+from pytest_invariance.models.meter import metered
 from pytest_invariance.registry import built_in_registry
 
 
+def session_of(file, **options):
+    registry = built_in_registry()
+    return ContractSession.start(read_contract(Path(file).absolute(), registry), registry, RunOptions(**options))
+
+
 def main(name, *flags):
-    registry, sent = built_in_registry(), []
-    contract = read_contract(Path(f"{name}.contract.yaml").absolute(), registry)
-    session = ContractSession.start(contract, registry, RunOptions(full="--full" in flags))
+    session, sent = session_of(f"{name}.contract.yaml", full="--full" in flags), []
     with session.open():
-        model = session.model(session.tested)
-    predict = model.predict
-    model.predict = lambda batch: sent.append(len(batch)) or predict(batch)
+        session.model(session.tested)
 
     def work():
-        for check in contract.checks:
-            verdict = run_item(session, check).verdict
-            assert verdict.status == "pass", verdict
-        return sum(sent)
+        with metered(sent.append):
+            verdicts = [run_item(session, check).verdict for check in session.contract.checks]
+        assert all(verdict.status == "pass" for verdict in verdicts), verdicts
+        return {"rows": sum(sent), "edited": verdicts[0].rows_read, "value": verdicts[0].results[0].value}
 
     timed(work)
 
 
+def csv(file):
+    """All that it takes to load the data, its hash included."""
+    rest = "model: {predict: toys:sigmoid, output: values}\nchecks: {it: {min: {rows: 1}}}"
+    Path("csv.yaml").write_text(f"data: {{path: {file}}}\n{rest}")
+    session = session_of("csv.yaml")
+    pd.read_csv(file, nrows=9)
+    with session.open():
+        timed(lambda: {"rows": len(session.data)})
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    csv(sys.argv[2]) if sys.argv[1] == "csv" else main(*sys.argv[1:])

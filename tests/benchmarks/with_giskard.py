@@ -35,7 +35,7 @@ def measure(rows, label, predict, edits):
             else:
                 tests.append(testing.test_metamorphic_invariance(model, data, transform(name), threshold=0.9))
         print([test.execute().metric for test in tests])
-        return sum(sent)
+        return {"rows": sum(sent)}
 
     timed(work)
 

@@ -56,23 +56,57 @@ data: {path: sound.csv}
 checks:
   nudge: {nuisance: {add: {each: [1e-4, 2e-4, 3e-4, 4e-4, 5e-4, 6e-4, 7e-4, 8e-4]}}, max: {flip_rate: 1%}}
 """
+_PAIRED = """
+model: {predict: toys:sigmoid, output: probabilities}
+data: {path: paired.csv, label: y}
+checks:
+  it: {nuisance: {noise: {column: x, std: 0.05}}, LIMIT}
+"""
+_DRAWS = """
+model: {predict: toys:sigmoid, output: probabilities}
+data: {path: draws.csv, label: y}
+checks:
+  noise: {nuisance: {noise: {column: x, std: 0.05}}, draws: 1000, max: {flip_rate: 5%, max_change: 0.9}}
+"""
+_BOXES = """
+model: {predict: detector:predict, output: boxes}
+data: {path: boxes.jsonl, label: objects}
+checks:
+  it: {min: {map: 0.1}}
+"""
+_DETECTOR = """
+import json
+
+import numpy as np
+
+STORED = [{key: np.array(each) for key, each in row.items()} for row in json.load(open("detections.json"))]
+
+def predict(rows):
+    return [STORED[image] for image in rows.image]
+"""
 _SHAKEN = "shaken: {nuisance: [{rotate: {min: -10.0, max: 10.0}}, {noise: 0.02}], max: {max_change: 0.999}}"
 _CLASSES = """
-model: {predict: toys:thousand, output: logits}
-data: {path: classes.npz, input: x, type: array, label: y}
+model: {predict: toys:MODEL, output: logits}
+data: {path: MODEL.npz, input: x, type: array, label: y}
 checks:
   noise: {nuisance: {noise: 0.01}, max: {flip_rate: 50%, max_change: 0.9}}
-  outcome: {min: {accuracy: 1e-4, f1: 1e-4, auc: 0.1}, max: {ece: 0.9, nll: 99}}
+  outcome: {min: {accuracy: 1%, f1: 1%, auc: 0.6}, max: {ece: 0.9, nll: 99}}
 """
 _TOYS = """
 import numpy as np
 
-WEIGHTS = np.random.default_rng(0).normal(size=(16, 1000)).astype("float32")
+WEIGHTS = np.random.default_rng(0).normal(size=(16, 10_000)).astype("float32")
 
 def sigmoid(rows):
     return 1 / (1 + np.exp(-rows.x))
 
-def thousand(x):
+def steeper(rows):
+    return 1 / (1 + np.exp(0.02 - 1.1 * rows.x))
+
+def classes1000(x):
+    return x @ WEIGHTS[:, :1000]
+
+def classes10000(x):
     return x @ WEIGHTS
 
 def lightness(pictures):
@@ -99,11 +133,25 @@ def lay_out(folder):
     sst2 = pd.read_csv(SHARED / "data/sst2_dev.tsv", sep="\t", quoting=3).rename(columns={"text_a": "text"})
     sst2.assign(text=sst2.text.str.strip()).to_csv(folder / "sst2.csv", index=False)
     pd.DataFrame({"x": np.linspace(1, 2, 200_000)}).to_csv(folder / "sound.csv", index=False)
-    np.savez(folder / "classes.npz", x=rng.normal(size=(50_000, 16)).astype("float32"), y=np.arange(50_000) % 1000)
+    for name, rows in [("paired", 200_000), ("draws", 5000)]:
+        x = rng.normal(0, 2, rows)
+        pd.DataFrame({"x": x, "y": 1 * (x + rng.logistic(size=rows) > 0)}).to_csv(folder / f"{name}.csv", index=False)
+    pd.DataFrame(rng.normal(size=(100_000, 20)).round(5)).add_prefix("x").to_csv(folder / "numbers.csv", index=False)
+    weights = np.random.default_rng(0).normal(size=(16, 10_000))
+    for classes, rows in [(1000, 50_000), (10_000, 10_000)]:
+        y = np.arange(rows) % classes
+        x = weights[:, y].T + rng.normal(0, 0.5, (rows, 16))
+        np.savez(folder / f"classes{classes}.npz", x=x.astype("float32"), y=y)
+    _lay_out_boxes(folder)
     photos = sorted((SHARED / "data/photos").iterdir())
     crops = np.stack([Image.open(photo).convert("RGB").resize((224, 224)) for photo in photos]).transpose(0, 3, 1, 2)
     np.savez(folder / "crops.npz", x=np.resize(crops, (192, 3, 224, 224)).astype("float32") / 255)
-    contracts = {"text": _TEXT, "sound": _SOUND, "classes": _CLASSES}
+    contracts = {"text": _TEXT, "sound": _SOUND, "draws": _DRAWS, "boxes": _BOXES}
+    contracts |= {f"classes{count}": _CLASSES.replace("MODEL", f"classes{count}") for count in (1000, 10_000)}
+    contracts["max_degradation"] = _PAIRED.replace("LIMIT", "max_degradation: {accuracy: 1%}")
+    contracts["max_regression"] = (
+        _PAIRED.replace("LIMIT", "max_regression: {flip_rate: 1%}") + "baseline: {predict: toys:steeper}"
+    )
     contracts |= {f"table{times}": _TABLE.replace("DATA", f"adult{times}.csv") for times in (10, 100)}
     contracts["resnet"] = (
         "model: {load: toys:resnet, select: logits, output: logits}\n"
@@ -119,6 +167,37 @@ def lay_out(folder):
         (folder / f"{name}.contract.yaml").write_text(text)
     (folder / "toys.py").write_text(_TOYS)
     (folder / "pytest.ini").write_text("[pytest]\n")
+
+
+def _lay_out_boxes(folder, times=50):
+    """COCO's sample many times over: once as pycocotools reads it, and once a row for each image."""
+    truth, found = (json.loads((SHARED / f"data/coco_{name}.json").read_text()) for name in ("truth", "found"))
+    numbers = {image["id"]: number for number, image in enumerate(truth["images"])}
+    images = range(times * len(numbers))
+
+    def repeated(boxes):
+        copies = (
+            box | {"image_id": n * len(numbers) + numbers[box["image_id"]]} for n in range(times) for box in boxes
+        )
+        return [box | {"id": id_} for id_, box in enumerate(copies, 1)]
+
+    def by_image(boxes, key, other):
+        rows = [{"boxes": [], "labels": [], key: []} for _ in images]
+        for box in boxes:
+            x, y, width, height = box["bbox"]
+            row = rows[box["image_id"]]
+            row["boxes"].append([x, y, x + width, y + height])
+            row["labels"].append(box["category_id"])
+            row[key].append(box[other])
+        return rows
+
+    gold, found = repeated(truth["annotations"]), repeated(found)
+    coco = {"images": [{"id": image} for image in images], "annotations": gold, "categories": truth["categories"]}
+    (folder / "coco.json").write_text(json.dumps({"truth": coco, "found": found}))
+    (folder / "detections.json").write_text(json.dumps(by_image(found, "scores", "score")))
+    labels = enumerate(by_image(gold, "iscrowd", "iscrowd"))
+    (folder / "boxes.jsonl").write_text("\n".join(json.dumps({"image": n, "objects": row}) for n, row in labels))
+    (folder / "detector.py").write_text(_DETECTOR)
 
 
 def income_model():
@@ -149,8 +228,8 @@ def sentiment_model():
 
 
 def timed(work):
-    """Prints, as the last line, the seconds that `work` took, the model rows that it returns, and the peak memory."""
-    start = time.perf_counter()
-    rows = work()
+    """Prints, as the last line, the CPU seconds that `work` took, the figures that it returns, and the peak memory."""
+    start = time.process_time()
+    figures = work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print("\n" + json.dumps({"seconds": time.perf_counter() - start, "rows": rows, "megabytes": peak}))
+    print("\n" + json.dumps({"seconds": time.process_time() - start, "megabytes": peak, **figures}))
