@@ -94,7 +94,7 @@ def evidence_text(result: Result) -> str:
     if result.extremes:
         rows = f"{extremes_text(result)}, {rows}"
     if change := difference_of(result):
-        return f"{_difference_text(result, change)}, {rows}"
+        return f"{_difference_text(result, change)}, {rows}{'' if result.complete else ', stopped early'}"
     parts = [rows if result.count is None else f"{round(result.count, 2):,.10g} of {rows}"]
     if not result.complete:
         parts.append("stopped early")
