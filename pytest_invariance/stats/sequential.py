@@ -24,10 +24,11 @@ _STEP_SIZES = [0.9 * 2.0**-j for j in range(10)]
 class SequentialTest:
     """Tests whether the mean of `size` scores is at most `limit`, passing wrongly with probability `error`."""
 
-    def __init__(self, size: int, limit: float, error: float = ERROR) -> None:
-        self.size, self.limit, self.error = size, limit, error
+    def __init__(self, size: int, limit: float, error: float = ERROR, span: tuple[float, float] = (0, 1)) -> None:
+        """No score is outside `span`."""
+        self.size, self.limit, self.error, self.span = size, limit, error, span
         self.seen = self.counted = 0
-        self.total = 0.0
+        self.total = self._below_zero = 0.0
         self._logs = np.zeros(len(_STEP_SIZES))
 
     @property
@@ -35,25 +36,29 @@ class SequentialTest:
         return float(np.logaddexp.reduce(self._logs)) - math.log(len(_STEP_SIZES))
 
     def update(self, scores: Array) -> None:
-        """Scores are from 0 to 1, or NaN for a row that is not counted."""
-        uncounted = np.isnan(scores)
+        """A score is NaN for a row that is not counted."""
+        uncounted, (low, high) = np.isnan(scores), self.span
         scores = np.where(uncounted, self.limit, scores)
         earlier = self.total + np.cumsum(scores) - scores
         needed = (self.size * self.limit - earlier) / (self.size - self.seen - np.arange(len(scores)))
-        open_ = (needed > 0) & (needed < 1)  # elsewhere the outcome is already sure
-        gains = (needed - scores)[open_] / (1 - needed[open_])
+        open_ = (needed > low) & (needed < high)  # elsewhere the outcome is already sure
+        gains = (needed - scores)[open_] / (high - needed[open_])
         self._logs += np.log1p(np.outer(_STEP_SIZES, gains)).sum(axis=1)
         self.seen, self.total = self.seen + len(scores), self.total + float(scores.sum())
+        self._below_zero -= float(scores[scores < 0].sum())
         self.counted += int((~uncounted).sum())
 
     @property
     def passed(self) -> bool:
-        room = self.size * self.limit - self.total
-        certain = room >= self.size - self.seen or (room >= 0 and self.log >= -math.log(self.error))
+        room, (low, high), unread = self.size * self.limit - self.total, self.span, self.size - self.seen
+        certain = room >= high * unread or (room >= low * unread and self.log >= -math.log(self.error))
         return certain and self.counted * self.limit >= 1 - 1e-9
 
     @property
     def hopeless(self) -> bool:
         """Only a hint to read the rest in larger batches."""
         allowed = self.seen * self.limit
-        return self.total > min(allowed + 3 * math.sqrt(allowed) + 3, self.size * self.limit)
+        noise = math.sqrt(allowed + 2 * self._below_zero)
+        return self.total > min(
+            allowed + 3 * noise + 3, self.size * self.limit - self.span[0] * (self.size - self.seen)
+        )

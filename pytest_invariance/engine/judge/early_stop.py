@@ -1,7 +1,7 @@
 """Stops a check once it is certain enough that reading every row would pass it. It never stops to fail.
 
 Each limit has a `SequentialTest` on each slice. A slice is settled when all of its tests have passed, and rows are
-read for as long as they belong to a slice that is not.
+read for as long as they belong to a slice that is not. A limit against a reference is tested on each row's difference.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from typing import NamedTuple
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.contract.contract import Limit
 from pytest_invariance.data.columns import positions_in
-from pytest_invariance.engine.measure.table import ScoreTable
+from pytest_invariance.engine.judge.slice_judge import REFERENCE_ROLES
+from pytest_invariance.engine.measure.table import Role, ScoreTable
 from pytest_invariance.metrics.base import Mean, Metric
 from pytest_invariance.stats.sample import Population
 from pytest_invariance.stats.sequential import SequentialTest
@@ -25,23 +26,50 @@ _FEWEST_ALLOWED_FAULTS = 20
 
 
 class UpperLimit(NamedTuple):
-    """A limit on a mean of scores in [0, 1]. A `min` becomes a `max` on one minus the score."""
+    """A limit on a mean of bounded scores, each of them `sign` times the model's less the `reference`'s.
+
+    With no reference, a `min` becomes a `max` on one minus the score.
+    """
 
     metric: Mean
     limit: float
-    complemented: bool
+    sign: int
+    reference: Role | None = None
+
+    def test(self, size: int) -> SequentialTest:
+        return SequentialTest(size, self.limit, span=(-1, 1 + self.limit) if self.reference else (0, 1))
+
+    def scores(self, part: ScoreTable, rows: Array) -> Array:
+        """One for each of `rows`, and NaN where it is not counted."""
+
+        def of(role: Role) -> Array:
+            scores = np.full(len(rows), np.nan)
+            if len(part):
+                sample = part.by_row(self.metric, role)
+                scores[positions_in(rows, sample.rows)] = sample.scores
+            return scores
+
+        ours = of("model")
+        if self.reference is None:
+            return ours if self.sign > 0 else 1 - ours
+        # Each side's value is over the rows that it counts. A row that only one counts moves their gap by less than
+        # one over the number of pairs, so at that cost the pairs' mean still bounds the gap.
+        theirs = of(self.reference)
+        return np.where(np.isnan(ours) == np.isnan(theirs), self.sign * (ours - theirs), 1 + self.limit)
 
 
 def upper_limits(limits: Sequence[Limit], metrics: Mapping[str, Metric]) -> list[UpperLimit] | None:
     """None unless every limit is one that a sequential test can settle."""
     found = []
     for rule, info, value, *_ in limits:
-        metric, limit = metrics.get(info.name), value if rule == "max" else 1 - value
-        if rule not in ("max", "min") or not (isinstance(metric, Mean) and metric.bounded) or limit <= 0:
+        metric, limit = metrics.get(info.name), 1 - value if rule == "min" else value
+        if not (isinstance(metric, Mean) and metric.bounded) or limit <= 0 or metric.covers_unchanged_rows:
             return None
-        if metric.covers_unchanged_rows:
-            return None
-        found.append(UpperLimit(metric, limit, rule == "min"))
+        if reference := REFERENCE_ROLES.get(rule):
+            signs = {"higher": [-1], "steady": [1, -1]}.get(metric.better, [1])
+        else:
+            signs = [-1 if rule == "min" else 1]
+        found += [UpperLimit(metric, limit, sign, reference) for sign in signs]
     return found
 
 
@@ -56,7 +84,7 @@ class EarlyStopper:
         for index, partition in enumerate(self.partitions):
             for code, positions in partition.split(order):
                 if index == 0 or len(positions) * min(each.limit for each in limits) >= _FEWEST_ALLOWED_FAULTS:
-                    self._open[index, code] = [SequentialTest(len(positions), each.limit) for each in limits]
+                    self._open[index, code] = [each.test(len(positions)) for each in limits]
         self._waiting = np.arange(len(order))
         self._last = self._waiting[:0]
         self._given = 0
@@ -74,7 +102,7 @@ class EarlyStopper:
         if not self._open:
             return
         rows, settled = self.order[self._last], len(self.cutoffs)
-        scores = [self._scores(part, limit, rows) for limit in self.limits]
+        scores = [limit.scores(part, rows) for limit in self.limits]
         for index, partition in enumerate(self.partitions):
             for code, positions in partition.split(rows):
                 tests = self._open.get((index, code), [])
@@ -99,14 +127,6 @@ class EarlyStopper:
             codes[self.order[np.arange(len(self.order)) >= cutoffs[codes[self.order]]]] = -1
             partitions.append(replace(partition, codes=codes, stopped_early=frozenset(own)))
         return replace(self.population, partitions=partitions)
-
-    @staticmethod
-    def _scores(part: ScoreTable, limit: UpperLimit, rows: Array) -> Array:
-        scores = np.full(len(rows), np.nan)
-        if len(part):
-            sample = part.by_row(limit.metric)
-            scores[positions_in(rows, sample.rows)] = sample.scores
-        return 1 - scores if limit.complemented else scores
 
     def _unsettled(self, rows: Array) -> Array:
         needed = np.zeros(len(rows), bool)

@@ -32,7 +32,11 @@ class Baseline:
     scorer: Scorer | None = None
     """Where the baseline is a second live model, whose outputs examples can show."""
     notes: Sequence[str] = ()
-    needs_every_row = False
+
+    @property
+    def needs_every_row(self) -> bool:
+        """A random model's score on a row depends on the batch, so some rows are no sample of all."""
+        return bool(self.scorer and self.scorer.predictor.profile.is_random)
 
     def outputs(self, pair: OutputPair) -> Observations | None:
         """What it returns on the edit that gave the model's `pair`, if it is live."""
