@@ -20,6 +20,7 @@ from pytest_invariance.models.formats.objects import adopt_in_place_of
 from pytest_invariance.models.meter import about_to_send
 from pytest_invariance.models.predictor import Profile, Visibility
 from pytest_invariance.models.readings import ReadingFinder
+from pytest_invariance.models.row_store import RowFile, room_for
 from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.schema.fields import File
 
@@ -58,7 +59,7 @@ class LocalPredictor:
         self._select, self._on_rows = select, on_rows
         inputs_rows = min(input_.batch_rows for input_ in self.data.inputs.values())
         self.batch_rows = batch_rows or model.spec.batch_size or model.batch_rows or model.batch_for_device(inputs_rows)
-        self._clean: Array | None = None
+        self._clean: Array | RowFile | None = None
         self._known = np.zeros(len(self.data), bool)
         self._remembered: dict[Hashable, Any] = {}
         self._remembered_bytes = 0
@@ -126,7 +127,7 @@ class LocalPredictor:
 
     def _keep(self, rows: Array, outputs: Array) -> None:
         if self._clean is None:
-            self._clean = np.empty((len(self.data), *outputs.shape[1:]), outputs.dtype)
+            self._clean = room_for(len(self.data), outputs)
         if (self._clean.shape[1:], self._clean.dtype) != (outputs.shape[1:], outputs.dtype):
             self._clean = self._clean if self._clean.dtype == object else objects(self._clean)
             outputs = objects(outputs)
