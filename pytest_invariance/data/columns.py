@@ -42,6 +42,27 @@ def joined(parts: Sequence[Array]) -> Array:
     return objects(row for part in parts for row in part)
 
 
+class GrowingColumn:
+    """`joined`, of parts that come one at a time. The parts and the whole are never both in memory."""
+
+    def __init__(self, first: Array) -> None:
+        self._dtype, self._shape = first.dtype, first.shape[1:]
+        self._content = bytearray()  # which grows in place, as an array does not
+        self._unlike: list[Array] = []
+        self.append(first)
+
+    def append(self, part: Array) -> None:
+        is_alike = (part.dtype, part.shape[1:]) == (self._dtype, self._shape) and part.dtype.kind in "biuf"
+        if is_alike and part.size and not self._unlike:
+            self._content += np.ascontiguousarray(part).data
+        else:
+            self._unlike.append(part)
+
+    def whole(self) -> Array:
+        alike = [np.frombuffer(self._content, self._dtype).reshape(-1, *self._shape)] if self._content else []
+        return joined([*alike, *self._unlike])
+
+
 def as_slice(indices: Array) -> Array | slice:
     """A run of rows is taken with no copy."""
     run = len(indices) > 0 and indices.dtype != bool and bool(np.all(np.diff(indices) == 1))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from pytest_invariance.engine.judge.copies import refuse_stale_copies
 from pytest_invariance.engine.judge.early_stop import FEWEST_ROWS, EarlyStopper, UpperLimit, upper_limits
 from pytest_invariance.engine.judge.limits import judge, reasons_to_fail, refuse_limits_that_blanks_meet
 from pytest_invariance.engine.measure.baseline import Baseline, Recording
-from pytest_invariance.engine.measure.run import measure, nothing_scored, predict_clean_rows
+from pytest_invariance.engine.measure.run import measure, measure_in_parts, nothing_scored, predict_clean_rows
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.measure.table import ScoreTable, counted
 from pytest_invariance.engine.measure.unusual import unusual_rows
@@ -122,18 +124,20 @@ def _measure_and_judge(session: ContractSession, scorer: Scorer, baseline: Basel
     unread[plan.rows] = True
     if not (session.options.full or baseline.needs_every_row) and (limits := _limits_to_stop_on(scorer)):
         stopper = EarlyStopper(session.shuffled_rows[unread[session.shuffled_rows]], plan.population, limits)
-        table = _measure_until_stopped(scorer, baseline, stopper, unread)
+        table = ScoreTable.concat(_measure_until_stopped(scorer, baseline, stopper, unread))
         if stopper.cutoffs:
             results = judge(replace(table, population=stopper.population_read()), check.limits, evidence)
             if not any(result.breaks_check for result in results):
                 return table, results
-    table += measure(scorer, np.flatnonzero(unread), baseline)
+    table = ScoreTable.concat(chain([table], measure_in_parts(scorer, np.flatnonzero(unread), baseline)))
     if not len(table):
         raise nothing_scored(plan, table.tally)
     return table, judge(table, check.limits, evidence, check.spec.worst_of)
 
 
-def _measure_until_stopped(scorer: Scorer, baseline: Baseline, stopper: EarlyStopper, unread: Array) -> ScoreTable:
+def _measure_until_stopped(
+    scorer: Scorer, baseline: Baseline, stopper: EarlyStopper, unread: Array
+) -> Iterator[ScoreTable]:
     """Clears each row that it reads in the mask `unread`.
 
     The unusual rows come first, to show errors. They are no random sample, so the stopper gets each only in its turn.
@@ -142,14 +146,18 @@ def _measure_until_stopped(scorer: Scorer, baseline: Baseline, stopper: EarlySto
     first = unusual_rows(scorer.plan.data, scorer.plan.rows)
     unusual = measure(scorer, first, baseline)
     unread[first] = False
-    parts, tally = [unusual], unusual.tally
+    yield unusual
+    tally = unusual.tally
     for rows in stopper:
-        parts.append(measure(scorer, rows[unread[rows]], baseline))
-        unread[rows] = False
-        tally += parts[-1].tally
+        new, unread[rows] = rows[unread[rows]], False
+        if not stopper.is_testing:
+            yield from measure_in_parts(scorer, np.sort(new), baseline)
+            return
+        part = measure(scorer, new, baseline)
+        tally += part.tally
         in_turn = unusual.take(np.flatnonzero(np.isin(unusual.row, rows)))
-        stopper.update(parts[-1] + in_turn, may_stop=not reasons_to_fail(scorer.check, tally))
-    return ScoreTable.concat(parts)
+        stopper.update(part + in_turn, may_stop=not reasons_to_fail(scorer.check, tally))
+        yield part
 
 
 def _limits_to_stop_on(scorer: Scorer) -> list[UpperLimit] | None:

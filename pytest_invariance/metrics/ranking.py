@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterator
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance.errors import InvarianceError
@@ -13,6 +14,7 @@ from pytest_invariance.stats.intervals import Bounds, effective_size
 from pytest_invariance.stats.sample import Sample
 
 _SMALLEST_RANKED, _LARGEST_RANKED = 1e-35, 1 - 5e-5
+_VALUES_AT_ONCE = 2**20
 
 
 class FromProbabilities(PerClass):
@@ -35,18 +37,23 @@ class FromProbabilities(PerClass):
     @abstractmethod
     def of_class(self, probabilities: Array, truth: Array, sample: Sample) -> float: ...
 
+    def _by_class(self, scores: Array) -> Iterator[tuple[Array, Array]]:
+        """The columns of `split` for each class that the labels hold. Thousands of classes make it too large whole."""
+        if self.focus is None and not self.kind.multilabel:
+            labels = scores[:, -1].astype(np.intp)
+            return ((scores[:, index].copy(), labels == index) for index in np.unique(labels))
+        probabilities, truth = self.split(scores)
+        return ((probabilities[:, index], truth[:, index]) for index in np.flatnonzero(truth.any(axis=0)))
+
     def reduce(self, sample: Sample) -> float:
-        probabilities, truth = self.split(sample.scores)
-        values = (
-            self.of_class(probabilities[:, index], truth[:, index], sample)
-            for index in np.flatnonzero(truth.any(axis=0))
-        )
+        values = (self.of_class(*columns, sample) for columns in self._by_class(sample.scores))
         defined = [value for value in values if not math.isnan(value)]
         return sum(defined) / len(defined) if defined else math.nan
 
     def blame(self, scores: Array) -> Array:
-        probabilities, truth = self.split(scores)
-        return np.asarray(np.where(truth, 1 - probabilities, probabilities).max(axis=1).clip(0, 1) - 0.5)
+        pieces = map(self.split, np.array_split(scores, scores.size // _VALUES_AT_ONCE + 1))
+        worst = [np.where(truth, 1 - probabilities, probabilities).max(axis=1) for probabilities, truth in pieces]
+        return np.asarray(np.concatenate(worst).clip(0, 1) - 0.5)
 
 
 class FromRanks(FromProbabilities):

@@ -160,5 +160,10 @@ class Sample:
         return Sample(self.scores, self.rows, replace(self.population, groups=None))
 
 
+def run_starts(ordered: Array) -> Array:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
+
+
 def distinct_count(ordered: Array) -> int:
-    return int(np.count_nonzero(np.diff(ordered))) + 1 if len(ordered) else 0
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1 if len(ordered) else 0

@@ -118,11 +118,12 @@ def _blame_of(table: ScoreTable, result: Result) -> Array:
     theirs = table.by_entry(metric, REFERENCE_ROLES[result.rule]) if result.rule in REFERENCE_ROLES else None
     judged = is_counted(scores) if theirs is None else is_counted(scores) & is_counted(theirs)
     blame = np.full(len(table), np.nan)
+    own = slice(None) if judged.all() else judged  # with no copy: a score may be thousands of probabilities
     with guarded(f"the metric {metric.name}", ours=is_built_in(metric)):
         if theirs is None:
-            blame[judged] = metric.excess(scores[judged], limit, 1 if result.rule == "max" else -1)
+            blame[own] = metric.excess(scores[own], limit, 1 if result.rule == "max" else -1)
             return blame
-        blame[judged] = metric.blame(scores[judged].astype(theirs.dtype)) - metric.blame(theirs[judged])
+        blame[own] = metric.blame(scores[own].astype(theirs.dtype, copy=False)) - metric.blame(theirs[own])
     if metric.better == "steady" and np.nansum(blame) < 0:
         blame = -blame
     if isinstance(metric, Mean) and not isinstance(metric, Rate):  # or every row would count as broken or fixed

@@ -97,6 +97,11 @@ class EarlyStopper:
             self._given += size
             yield self.order[self._last]
 
+    @property
+    def is_testing(self) -> bool:
+        """If not, the next rows are all that are left to read, and it needs no scores."""
+        return bool(self._open)
+
     def update(self, part: ScoreTable, *, may_stop: bool) -> None:
         """Takes the scores of the rows last handed out."""
         if not self._open:

@@ -14,7 +14,7 @@ from pytest_invariance.engine.judge.slice_judge import ALPHA, REFERENCE_ROLES, J
 from pytest_invariance.engine.measure.table import ScoreTable, Tally, worst_cases
 from pytest_invariance.errors import InvarianceError
 from pytest_invariance.results.verdict import Result, ResultStatus
-from pytest_invariance.stats.sample import Sample
+from pytest_invariance.stats.sample import Sample, run_starts
 
 
 def judge(
@@ -44,7 +44,7 @@ def judge(
 
 def _slices(table: ScoreTable) -> Iterator[tuple[tuple[int, int], JudgedSlice]]:
     """The whole set and each slice that the check covers, by its partition and its code."""
-    partitions, changed_rows = table.population.partitions, table.row[np.flatnonzero(np.diff(table.row, prepend=-1))]
+    partitions, changed_rows = table.population.partitions, table.row[run_starts(table.row)]
     changed = [partition.counts(changed_rows) for partition in partitions]
     tested = [int(np.count_nonzero(counts)) for counts in changed]
     for index, partition in enumerate(partitions):

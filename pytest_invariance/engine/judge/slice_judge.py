@@ -229,11 +229,12 @@ class SliceJudge:
     def _against_reference(self, limit: Limit, ours: Sample, theirs: Sample) -> _Decision:
         if not self.metric.ragged:
             # A recorded baseline holds float32, and the same model must come out no worse than its own record.
-            ours = ours.with_scores(ours.scores.astype(theirs.scores.dtype).astype(float))
-            theirs = theirs.with_scores(theirs.scores.astype(float))
+            ours = ours.with_scores(ours.scores.astype(theirs.scores.dtype, copy=False).astype(float, copy=False))
+            theirs = theirs.with_scores(theirs.scores.astype(float, copy=False))
         both = counts_in(ours) & counts_in(theirs)
-        sample, scores = ours.take(both), theirs.scores[both]
-        compared = (sample, theirs.take(both)) if self.metric.covers_unchanged_rows else map(counted, (ours, theirs))
+        sample, partners = (ours, theirs) if both.all() else (ours.take(both), theirs.take(both))
+        scores = partners.scores
+        compared = (sample, partners) if self.metric.covers_unchanged_rows else map(counted, (ours, theirs))
         value, reference = map(self._value, compared)
         if value is None or reference is None:
             return _Decision("undefined", limit.rule, note=f"the {REFERENCE_ROLES[limit.rule]} has no value here")
@@ -254,7 +255,7 @@ class SliceJudge:
             bound = (
                 self._bounds(sample.for_an_excuse(), self.slice.corrected_alpha, scores).lower if may_be_noise else None
             )
-            surely = past(bound, 0) or self._is_blow_up(worse_by, theirs.take(both))
+            surely = past(bound, 0) or self._is_blow_up(worse_by, partners)
             return self._past_its_limit(decision, sample, bound, surely)
         if self.evidence == "proven" and (doubt := self._doubt(upper, limit.value, 1, sample, margin=True)):
             return decision._replace(status="fail", note=doubt)

@@ -2,41 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.wording import plural
+from pytest_invariance.data.dataset import Batch
 from pytest_invariance.engine.measure.baseline import NO_BASELINE, Baseline
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.scoring import OutputPair, Scorer, scores_of
 from pytest_invariance.engine.measure.table import Details, Role, ScoreTable, Tally
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.transforms.chain import Chain
+from pytest_invariance.transforms.chain import Chain, Edit
 
 _MOST_KEPT_BYTES = 256
-"""Outputs up to this size a row are kept for the examples. Larger ones are predicted again for those few rows."""
+_MOST_KEPT_IN_ALL = 2**25
+"""Outputs within both sizes are kept for the examples. Larger ones are predicted again for those few rows."""
 
 
 def measure(scorer: Scorer, rows: Array, baseline: Baseline = NO_BASELINE) -> ScoreTable:
     """Edits each row once for each draw, and scores the model and the baseline on that same edit."""
+    return ScoreTable.concat(measure_in_parts(scorer, rows, baseline))
+
+
+def measure_in_parts(scorer: Scorer, rows: Array, baseline: Baseline) -> Iterator[ScoreTable]:
+    """One table or more, for `ScoreTable.concat`."""
     plan = scorer.plan
-    tables, left_alone, truncated = [], [], 0
+    empty = ScoreTable.empty(plan.population, scorer.metrics)
     covering = [name for name, metric in scorer.metrics.items() if metric.covers_unchanged_rows]
+
+    def of_changed(edit: Edit, draw: int) -> ScoreTable:
+        pair = scorer.run(edit)
+        table = _table_of(scorer, pair, draw, baseline, scorer.metrics)
+        return _sorted(replace(table, details=_details_of(pair, plan), tally=pair.tally))
+
+    def of_unchanged(batch: Batch, draw: int) -> ScoreTable:
+        table = _table_of(scorer, scorer.run(Chain().apply(batch, [])), draw, baseline, covering)
+        return replace(empty, unchanged=_sorted(table))
+
+    truncated = 0
     for batch in plan.batches(rows, scorer.device, scorer.predictor.profile.chunk_rows):
         for draw in range(plan.check.spec.draws):
             edit = plan.edit(batch, draw)
             effective, cut_off = scorer.effective_rows(edit)
             truncated += cut_off
             if len(effective):
-                pair = scorer.run(edit.take(effective))
-                table = _table_of(scorer, pair, draw, baseline, scorer.metrics)
-                tables.append(_sorted(replace(table, details=_details_of(pair), tally=pair.tally)))
+                yield of_changed(edit.take(effective), draw)
             if covering and len(effective) < len(batch):
-                pair = scorer.run(Chain().apply(batch.take(np.delete(np.arange(len(batch)), effective)), []))
-                left_alone.append(_sorted(_table_of(scorer, pair, draw, baseline, covering)))
-    table = ScoreTable.concat([ScoreTable.empty(plan.population, scorer.metrics, Tally(len(rows), truncated)), *tables])
-    return replace(table, unchanged=ScoreTable.concat(left_alone)) if left_alone else table
+                yield of_unchanged(batch.take(np.delete(np.arange(len(batch)), effective)), draw)
+    yield replace(empty, tally=Tally(len(rows), truncated))
 
 
 def predict_clean_rows(scorer: Scorer) -> None:
@@ -67,13 +81,22 @@ def _sorted(table: ScoreTable) -> ScoreTable:
     return table if np.all(np.diff(table.row) > 0) else table.take(np.argsort(table.row))
 
 
-def _details_of(pair: OutputPair) -> Details:
+def _kept_bytes(plan: Plan) -> int:
+    """Of a row's output. To predict it again, a varied model would have to be made again."""
+    entries = 1 if plan.chain.varies_model else len(plan.rows) * plan.check.spec.draws
+    return min(_MOST_KEPT_BYTES, _MOST_KEPT_IN_ALL // entries)
+
+
+def _details_of(pair: OutputPair, plan: Plan) -> Details:
     before, after, kind = pair.before, pair.after, pair.after.kind
     comparison, labelled, decides = after.given_comparison, after.given_labels is not None, "classes" in kind.traits
-    small = all(seen.outputs.dtype != object and seen.outputs[0].nbytes <= _MOST_KEPT_BYTES for seen in (before, after))
+    small = all(
+        seen.outputs.dtype != object and seen.outputs[0].nbytes <= _kept_bytes(plan) for seen in (before, after)
+    )
+    index = np.min_scalar_type(-len(kind.classes) - 1)
     details = Details(
-        decided=after.decisions if decides else None,
-        label=after.labels if decides and labelled else None,
+        decided=after.decisions.astype(index) if decides else None,
+        label=after.labels.astype(index) if decides and labelled else None,
         clean=before.outputs if small else None,
         observed=after.outputs if small else None,
     )
@@ -82,7 +105,7 @@ def _details_of(pair: OutputPair) -> Details:
     flipped = None if comparison.flipped is None else comparison.flipped > 0
     expected = None
     if decides and flipped is not None and comparison.expected is not None:
-        expected = np.where(flipped, kind.decide(comparison.expected), after.decisions)
+        expected = np.where(flipped, kind.decide(comparison.expected), after.decisions).astype(index)
     return replace(
         details,
         severity=comparison.change,

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance.data.columns import joined
+from pytest_invariance.data.columns import GrowingColumn
 from pytest_invariance.metrics.base import Metric
-from pytest_invariance.stats.sample import Population, Sample
+from pytest_invariance.stats.sample import Population, Sample, run_starts
 
 Role = Literal["model", "baseline", "untransformed", "blank"]
 """Whose outputs a score is for. `untransformed` is the model on the clean rows, and `blank` one that finds nothing."""
+_Key = str | tuple[Role, str]
 
 
 @dataclass(frozen=True)
@@ -89,33 +90,37 @@ class ScoreTable:
         return self.concat([self, other])
 
     @staticmethod
-    def concat(tables: Sequence[ScoreTable]) -> ScoreTable:
-        """The sum of one table or more, in one pass."""
-        tally, filled = sum((table.tally for table in tables), Tally()), [table for table in tables if len(table)]
-        left_alone = [table.unchanged for table in tables if table.unchanged is not None]
-        unchanged = ScoreTable.concat(left_alone) if left_alone else None
-        if len(filled) < 2:
-            return replace((filled or tables)[0], tally=tally, unchanged=unchanged)
-        row, draw = joined([table.row for table in filled]), joined([table.draw for table in filled])
-        order = slice(None) if np.all(np.diff(row) > 0) else np.lexsort((draw, row))
+    def concat(tables: Iterable[ScoreTable]) -> ScoreTable:
+        """The sum of one table or more. From an iterator, each is let go before the next is made."""
+        tally, left_alone, first = Tally(), [], None
+        growing: dict[_Key, GrowingColumn] = {}
+        for table in tables:
+            tally += table.tally
+            left_alone += [] if table.unchanged is None else [table.unchanged]
+            if first is None or not len(first):
+                first = table
+            elif len(table):
+                own = table._columns()
+                growing = growing or {key: GrowingColumn(column) for key, column in first._columns().items()}
+                growing = {key: column for key, column in growing.items() if key in own or key in first.scores}
+                for key, column in growing.items():
+                    column.append(own[key])
+                first = first.take(np.arange(1))
+        assert first is not None
+        whole = first._of_columns(_in_order(growing)) if growing else first
+        return replace(whole, tally=tally, unchanged=ScoreTable.concat(left_alone) if left_alone else None)
 
-        def merge(parts: list[Array]) -> Array:
-            return joined(parts)[order]
+    def _columns(self) -> dict[_Key, Array]:
+        details = {name: column for name, column in vars(self.details).items() if column is not None}
+        return dict([("row", self.row), ("draw", self.draw), *details.items(), *self.scores.items()])
 
-        first, details = filled[0], {}
-        for name in vars(first.details):
-            parts = [getattr(table.details, name) for table in filled]
-            details[name] = None if any(part is None for part in parts) else merge(parts)
-        scores = {key: merge([table.scores[key] for table in filled]) for key in first.scores}
-        return ScoreTable(
-            first.population, first.metrics, row[order], draw[order], scores, Details(**details), tally, unchanged
-        )
+    def _of_columns(self, columns: Mapping[_Key, Array]) -> ScoreTable:
+        details = Details(**{name: columns.get(name) for name in vars(self.details)})
+        scores = {key: columns[key] for key in self.scores}
+        return ScoreTable(self.population, self.metrics, columns["row"], columns["draw"], scores, details, self.tally)
 
     def take(self, indices: Array) -> ScoreTable:
-        details = {name: None if column is None else column[indices] for name, column in vars(self.details).items()}
-        scores = {key: column[indices] for key, column in self.scores.items()}
-        row, draw = self.row[indices], self.draw[indices]
-        return ScoreTable(self.population, self.metrics, row, draw, scores, Details(**details), self.tally)
+        return self._of_columns({key: column[indices] for key, column in self._columns().items()})
 
     def covered_by(self, metric: Metric) -> ScoreTable:
         """The entries that a metric counts."""
@@ -160,6 +165,16 @@ class ScoreTable:
         return Sample(scores, rows, self.population)
 
 
+def _in_order(growing: dict[_Key, GrowingColumn]) -> dict[_Key, Array]:
+    """It empties `growing`, so that only one column at a time is held twice."""
+    columns = {key: growing.pop(key).whole() for key in list(growing)}
+    if not np.all(columns["row"][1:] > columns["row"][:-1]):
+        order = np.lexsort((columns["draw"], columns["row"])).astype(np.min_scalar_type(len(columns["row"])))
+        for key in columns:
+            columns[key] = columns[key][order]
+    return columns
+
+
 def is_counted(scores: Array) -> Array:
     if scores.dtype == object:
         return np.array([score is not None for score in scores], bool)
@@ -193,12 +208,13 @@ def worst_cases(sample: Sample, metric: Metric, of: Literal["draws", "group"]) -
 
 
 def reduce_draws(rows: Array, scores: Array, how: str) -> tuple[Array, Array]:
-    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    starts = run_starts(rows)
     if how == "pool" or len(starts) == len(rows):
         return rows, scores
     if how == "max":
         return rows[starts], np.fmax.reduceat(scores, starts)
-    counted = ~np.isnan(scores)
+    if (counted := ~np.isnan(scores)).all():
+        return rows[starts], (np.add.reduceat(scores, starts).T / np.diff(starts, append=len(rows))).T
     totals, counts = np.add.reduceat(np.where(counted, scores, 0), starts), np.add.reduceat(counted, starts, dtype=int)
     with np.errstate(invalid="ignore"):
         return rows[starts], totals / counts
