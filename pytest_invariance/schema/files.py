@@ -96,7 +96,18 @@ def _unpacked(path: Path) -> bytes:
 
 def text_of(path: Path, encoding: str | None, way_out: str) -> str:
     """A file's text, with every line ending as a newline. Without `encoding` it is Unicode, as its first bytes say."""
+    return _decoded(_unpacked(path), encoding, way_out)
+
+
+def utf8_of(path: Path, encoding: str | None, way_out: str) -> bytes:
+    """`text_of`, in UTF-8. Most files are that already, and are not copied."""
     content = _unpacked(path)
+    if encoding is None and json.detect_encoding(content) == "utf-8" and content.isascii() and b"\r" not in content:
+        return content
+    return _decoded(content, encoding, way_out).encode(errors="replace")
+
+
+def _decoded(content: bytes, encoding: str | None, way_out: str) -> str:
     try:
         text = io.TextIOWrapper(io.BytesIO(content), encoding or json.detect_encoding(content)).read()
     except UnicodeError as error:

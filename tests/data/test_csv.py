@@ -327,3 +327,11 @@ def test_one_of_several_sheets_is_named(reader):
 )
 def test_an_error_on_another_format_points_to_load(reader, name, content):
     assert "data.load" in reader.refusal(reader.frame, content, "inputs: [x], label: y", name)
+
+
+@pytest.mark.parametrize("row", [0, 1, 2, 3, 39])
+@pytest.mark.parametrize("line", ["007,1", "1,007", '"007",1', "1, 007"])
+def test_a_leading_zero_is_found_wherever_the_blocks_end(reader, monkeypatch, row, line):
+    monkeypatch.setattr("pytest_invariance.data.formats.delimited.layout._BLOCK_BYTES", 8)
+    lines = [line if index == row else "10,0" for index in range(40)]
+    assert "007" in reader.frame("\n".join(["a,b", *lines])).iloc[row].tolist()

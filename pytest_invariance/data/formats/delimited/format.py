@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from pytest_invariance._support.lazy import Array, pd
+from pytest_invariance._support.lazy import Array
 from pytest_invariance._support.redaction import cells
 from pytest_invariance._support.wording import listed, quoted, unknown
-from pytest_invariance.data.columns import Column
 from pytest_invariance.data.formats.base import USE_LOAD, DataFormat, Table
 from pytest_invariance.data.formats.delimited import faults
 from pytest_invariance.data.formats.delimited.layout import Fields, FileLayout, find_layout
@@ -43,19 +42,17 @@ class Delimited(DataFormat):
         with located(spec.path.place), about(shown_path(path)), _fields_of_any_size():
             source = from_workbook(path, spec.csv) if ending in WORKBOOKS else from_text(path, spec.csv)
             try:
-                columns, readings = _read(source, usage, ending)
+                tidied, readings = _read(source, usage, ending)
             except InvarianceError as error:
                 error.message += "" if ending in _USUAL_ENDINGS else f"\nIt was read as delimited text. {USE_LOAD}"
                 raise
         marked = [
             (name, word)
-            for name, column in columns.items()
-            if usage.input_type(name) in ("table", "category")
-            and not spec.csv.cells_of(name)
-            and column.dtype.kind == "O"
-            for word in pd.unique(column)
-            if isinstance(word, str) and word.casefold() in GAP_WORDS
+            for name, each in tidied.items()
+            if usage.input_type(name) in ("table", "category") and not spec.csv.cells_of(name)
+            for word in dict.fromkeys(word for word in each.words if word.casefold() in GAP_WORDS)
         ]
+        columns = {name: each.column for name, each in tidied.items()}
         return Table(shown_path(path), columns, digest_of(path), path.parent, readings=readings, gap_words=marked)
 
 
@@ -68,7 +65,7 @@ def _fields_of_any_size() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _read(source: DelimitedSource, usage: Usage, ending: str) -> tuple[dict[str, Column], dict[str, list[Reading]]]:
+def _read(source: DelimitedSource, usage: Usage, ending: str) -> tuple[dict[str, Tidied], dict[str, list[Reading]]]:
     options = source.options
     layout = find_layout(source.content, options, usage.named, tabs=ending == ".tsv")
     if not (layout.names and layout.sample):
@@ -95,7 +92,7 @@ def _read(source: DelimitedSource, usage: Usage, ending: str) -> tuple[dict[str,
         found = distinct_readings(tidied[name], {chosen: ways[chosen]} if chosen else ways, options, kind)
         if found != [TIDY]:
             readings[name] = found[1:] if chosen else found
-    return {name: each.column for name, each in tidied.items()}, readings
+    return tidied, readings
 
 
 def _tidied(
@@ -141,9 +138,7 @@ def _as_pandas_splits_it(
 ) -> list[Array | Fields]:
     """By default pandas keeps padding, and heeds quotes in a TSV too. A split that loses rows trained no model."""
     default = replace(layout, quote='"' if options.quote is None else options.quote, skips_padding=False)
-    signs = [f"{layout.delimiter} ", "\n ", *([default.quote] if default.quote != layout.quote else [])]
-    content = layout.content
-    if content.startswith(b" ") or any(sign[-1].encode() in content and sign.encode() in content for sign in signs):
+    if layout.is_padded or (default.quote != layout.quote and default.quote.encode() in layout.content):
         with suppress(InvarianceError):
             if [*map(len, split := parse(default, as_text))] == [*map(len, parsed)]:
                 return split

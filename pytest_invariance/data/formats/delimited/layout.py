@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import Array
+from pytest_invariance.data.columns import Column, differing
 from pytest_invariance.data.formats.delimited.numbers import is_number
 from pytest_invariance.data.spec import CsvOptions
 from pytest_invariance.errors import InvarianceError
@@ -21,6 +22,7 @@ UNDIVIDED = "\x1f"
 """The delimiter of a file with one column, whose lines may hold any of the others."""
 _DELIMITERS = UNDIVIDED + ",;\t|"
 _SAMPLE_ROWS = 200
+_BLOCK_BYTES = 2**17
 _MOST_TITLE_LINES = 50
 _MOST_UNNAMED_COLUMNS = 64  # at the end of a header, where a spreadsheet may have left thousands
 
@@ -46,9 +48,17 @@ class Fields:
 
     codes: Array
     texts: Array
+    parsed: Column
+    distinct: Column
+    """The column as pandas holds it, and its value for each text."""
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    def by_row(self, values: Column) -> Column:
+        """A column from one value for each text. In a clean file pandas has made it already."""
+        same = values.dtype == self.parsed.dtype and not differing(self.distinct, values).any()
+        return self.parsed if same else values.take(self.codes)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,20 @@ class FileLayout:
         """For `csv.reader` and `pandas.read_csv` alike."""
         quoting = {"quotechar": self.quote} if self.quote else {"quoting": csv.QUOTE_NONE}
         return {"delimiter": self.delimiter, "skipinitialspace": self.skips_padding, **quoting}
+
+    @cached_property
+    def is_padded(self) -> bool:
+        """Whether some field may start with a space."""
+        content, signs = self.content, (f"{self.delimiter} ".encode(), b"\n ")
+        return content.startswith(b" ") or (b" " in content and any(sign in content for sign in signs))
+
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        """Where runs of whole lines start and end, each small enough for the processor's cache."""
+        start = self.body().tell()
+        while start < len(self.content):
+            end = self.content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(self.content)
+            yield start, end
+            start = end
 
     def body(self) -> io.BytesIO:
         stream = io.BytesIO(self.content)

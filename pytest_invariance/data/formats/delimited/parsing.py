@@ -55,6 +55,7 @@ def parse(layout: FileLayout, as_text: Collection[int]) -> list[Array | Fields]:
 def _frame(layout: FileLayout, as_text: Collection[int]) -> pd.DataFrame:
     width = len(layout.names)
     options = {"dtype": dict.fromkeys(as_text, str), "keep_default_na": False, "na_values": [""], **layout.dialect}
+    options["skipinitialspace"] &= layout.is_padded  # it slows pandas down
     with suppress(pd.errors.ParserError, pd.errors.ParserWarning):
         return _read_csv(layout.body(), names=range(width), **options)
     faults.refuse_ragged_rows(layout)
@@ -66,10 +67,24 @@ def _frame(layout: FileLayout, as_text: Collection[int]) -> pd.DataFrame:
 
 def _numbers_need_care(layout: FileLayout) -> bool:
     """pandas would drop a leading zero, and would take the point in 1.234 for a decimal mark among decimal commas."""
-    ends = re.escape(f"{layout.delimiter}{layout.quote}").encode()
-    leading_zero = re.compile(rb"0(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (ends, ends))
     commas = any("," in field and is_number(field) for record in layout.sample for field in record.fields)
-    return commas or layout.delimiter == ";" or bool(leading_zero.search(layout.content, layout.body().tell()))
+    return commas or layout.delimiter == ";" or _has_leading_zero(layout)
+
+
+def _has_leading_zero(layout: FileLayout) -> bool:
+    """The pattern is slow, so it reads only the blocks in which a field starts with a zero and another digit."""
+    ends, content = f"{layout.delimiter}{layout.quote}".encode(), np.frombuffer(layout.content, np.uint8)
+    pattern = re.compile(rb"0(?<![^\s%b]0)\d+\.?\d*(?![^\s%b])" % (re.escape(ends), re.escape(ends)))
+
+    def may_hold(block: Array) -> bool:
+        follows_an_end = block[:-2] <= ord(" ")
+        for end in ends:
+            follows_an_end |= block[:-2] == end
+        is_digit = block[2:] - np.uint8(ord("0")) < 10
+        return bool((follows_an_end & (block[1:-1] == ord("0")) & is_digit).any())
+
+    suspect = ((start, end) for start, end in layout.blocks() if not start or may_hold(content[start - 1 : end]))
+    return any(pattern.search(layout.content, start, end) for start, end in suspect)
 
 
 def _is_lossy(series: pd.Series, *, has_empty_rows: bool) -> bool:
@@ -83,10 +98,13 @@ def _column(series: pd.Series) -> Array | Fields:
     if series.dtype.kind in "iufb":
         return np.asarray(series)
     codes, texts = series.factorize(use_na_sentinel=False)
-    return Fields(codes, np.where(texts.isna(), "", objects(texts.tolist())))
+    return Fields(
+        codes, np.where(texts.isna(), "", objects(texts.tolist())), from_series(series), from_series(pd.Series(texts))
+    )
 
 
 def _is_blank(column: Array | Fields) -> Array:
     if not isinstance(column, Fields):
-        return np.isnan(column)
-    return np.asarray(np.array([isinstance(text, str) and not text.strip() for text in column.texts])[column.codes])
+        return np.isnan(column) if column.dtype.kind == "f" else np.zeros(len(column), bool)
+    blank = np.array([isinstance(text, str) and not text.strip() for text in column.texts], bool)
+    return np.asarray(blank[column.codes]) if blank.any() else np.zeros(len(column), bool)

@@ -57,4 +57,4 @@ def _reading(name: str, tidy: Tidied, fields: Array | Fields, options: CsvOption
         )
 
     padded = any(text != text.strip() for text in words)
-    return Respelled(name, padded, tidy.column, cells.take(fields.codes), spell)
+    return Respelled(name, padded, tidy.column, fields.by_row(cells), spell)

@@ -14,7 +14,7 @@ from pytest_invariance._support.wording import listed, quoted, unknown
 from pytest_invariance.data.formats.base import USE_LOAD, readable_as
 from pytest_invariance.data.spec import CsvOptions
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.schema.files import require_unpackable, text_of
+from pytest_invariance.schema.files import require_unpackable, utf8_of
 
 WORKBOOKS = (".xlsx", ".xlsm")
 _WHICH_ENCODING = (
@@ -33,7 +33,7 @@ class DelimitedSource(NamedTuple):
 def from_text(path: Path, options: CsvOptions) -> DelimitedSource:
     if options.sheet is not None:
         raise InvarianceError("data.csv.sheet is for a workbook. Remove it.")
-    content = text_of(path, options.encoding, _WHICH_ENCODING).encode(errors="replace")
+    content = utf8_of(path, options.encoding, _WHICH_ENCODING)
     if (binary := content.find(b"\0")) >= 0:
         line = content.count(b"\n", 0, binary) + 1
         raise InvarianceError(f"line {line} holds a zero byte, which no text has. {_WHICH_ENCODING}")

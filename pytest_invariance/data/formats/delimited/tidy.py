@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,6 +40,8 @@ class Tidied(NamedTuple):
     column: Column
     write: Callable[[Any], str] = name_of
     """How the file would spell a value that no row has."""
+    words: Iterable[str] = ()
+    """The values of a column of text."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class TextColumn:
     @cached_property
     def _numbers(self) -> dict[str, Array]:
         """Which texts are numbers with each decimal mark. A sample of rows spares a column of words the full match."""
-        filled = self.fields.codes[self._filled[self.fields.codes]]
+        filled = self.fields.codes if self._filled.all() else self.fields.codes[self._filled[self.fields.codes]]
         if not (self.declared or any(map(is_number, self._texts[filled[:: len(filled) // 200 + 1]]))):
             return dict.fromkeys(NUMBER, np.zeros(len(self._texts), bool))
         return {mark: self._matching(grammar.fullmatch) for mark, grammar in NUMBER.items()}
@@ -86,7 +88,8 @@ class TextColumn:
         return [mark for mark, numbers in self._numbers.items() if np.array_equal(numbers, self._filled)]
 
     def as_text(self) -> Tidied:
-        return Tidied(from_series(pd.Series(np.where(self._empty, np.nan, self._texts))).take(self.fields.codes))
+        values = from_series(pd.Series(np.where(self._empty, np.nan, self._texts)))
+        return Tidied(self.fields.by_row(values), words=self._texts[~self._empty])
 
     def typed(self, delimiter: str, marks_elsewhere: Collection[str], *, dates: bool) -> Tidied:
         texts = self._texts[self._filled]
@@ -98,7 +101,7 @@ class TextColumn:
             self._require(self._matching(lambda text: text.lower() in _DECLARED_BOOLEANS), "true or false")
             return Tidied(self._by_row(np.array([_DECLARED_BOOLEANS[text.lower()] for text in texts])))
         numbers = self._numbers["."] | self._numbers[","]
-        numeric = self._mostly(numbers) and not any(map(LEADING_ZERO.match, self._texts[numbers]))
+        numeric = numbers.any() and self._mostly(numbers) and not any(map(LEADING_ZERO.match, self._texts[numbers]))
         if self.declared in ("number", "integer") or (numeric and not self.declared):
             return self._as_numbers(self._mark(delimiter, marks_elsewhere))
         return self._as_dates() if dates or self.declared else self.as_text()
@@ -215,5 +218,7 @@ def _written_date(text: str, format_: str) -> str:
 def without_markers(numbers: Array, options: CsvOptions) -> Array:
     """A declared marker such as -999 is the same when it is written -999.0."""
     markers = [float(text) for text in respelled(filter(NUMBER["."].fullmatch, options.missing), ".")]
-    marked = np.isin(numbers, markers) & (numbers.dtype != bool)
+    if not markers or numbers.dtype == bool:
+        return numbers
+    marked = np.isin(numbers, markers)
     return np.where(marked, np.nan, numbers) if marked.any() else numbers
