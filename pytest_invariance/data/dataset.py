@@ -13,6 +13,7 @@ from pytest_invariance._support.wording import named_rows, unknown
 from pytest_invariance.data.columns import Column, as_slice, differing, holds_scalars
 from pytest_invariance.data.inputs.base import Input
 from pytest_invariance.data.inputs.cells import numbers_in
+from pytest_invariance.data.inputs.image_on_device import DeviceColumn, on_host
 from pytest_invariance.data.inputs.readings import Reading
 from pytest_invariance.errors import InvarianceError, about
 
@@ -131,7 +132,12 @@ class Batch:
         return len(self.rows)
 
     def __getitem__(self, name: str) -> Column:
-        return self.columns[name]
+        return on_host(self.columns[name])
+
+    def on_host(self) -> Batch:
+        """Between image transforms and a torch module, one of `columns` may be a `DeviceColumn`."""
+        placed = {name: column.host for name, column in self.columns.items() if isinstance(column, DeviceColumn)}
+        return self.with_columns(placed) if placed else self
 
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         return replace(self, columns={**self.columns, **columns})
@@ -156,14 +162,23 @@ class Batch:
         return replace(self, rows=self.rows[chosen], columns=columns)
 
     def differs_from(self, other: Batch) -> Array:
-        changed = [differing(other[name], column) for name, column in self.columns.items()]
+        def differs(old: Column, new: Column) -> Array:
+            on_device = isinstance(old, DeviceColumn) and isinstance(new, DeviceColumn) and old.shape == new.shape
+            return old.differing(new) if on_device else differing(on_host(old), on_host(new))
+
+        changed = [differs(other.columns[name], column) for name, column in self.columns.items()]
         return np.asarray(np.logical_or.reduce(changed))
 
-    def presented(self) -> Any:
-        """The batch as a model or its `preprocess` gets it. Always a copy."""
+    def presented(self, *, tensors: bool = False) -> Any:
+        """The batch as a model or its `preprocess` gets it. Always a copy, which `tensors` leaves on the device."""
+
+        def present(source: Input, column: Column) -> Any:
+            stays = tensors and isinstance(column, DeviceColumn) and not source.from_files
+            return column.tensor.clone() if stays else source.present(on_host(column))
+
         if self.data.layout == "table":
             return pd.DataFrame(dict(self.columns), copy=True)
-        batches = {name: self.data.inputs[name].present(column) for name, column in self.columns.items()}
+        batches = {name: present(self.data.inputs[name], column) for name, column in self.columns.items()}
         return batches if self.data.layout == "mapping" else next(iter(batches.values()))
 
     def row(self, index: int) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.seeding import splitmix64
@@ -18,6 +18,14 @@ from pytest_invariance.schema.parameters import Fixed
 from pytest_invariance.transforms.base import Transform
 from pytest_invariance.transforms.draws import Draws
 from pytest_invariance.transforms.model.base import ModelTransform
+
+
+@runtime_checkable
+class WorksOnDevice(Protocol):
+    """A transform that takes and gives columns on the model's device. Any other gets them on the host."""
+
+    def put_on_device(self, batch: Batch) -> Batch:
+        """The same values, where it works on them."""
 
 
 class Applied(NamedTuple):
@@ -54,7 +62,9 @@ class Edit:
         batches = [self.before.take(indices)]
         for old, new in pairwise(self.batches):
             edited = {
-                name: column[as_slice(indices)] for name, column in new.columns.items() if column is not old[name]
+                name: column[as_slice(indices)]
+                for name, column in new.columns.items()
+                if column is not old.columns[name]
             }
             batches.append(batches[-1].with_columns(edited))
         return Edit(self.chain, [draws.take(indices) for draws in self.draws], batches)
@@ -133,7 +143,11 @@ class Chain:
         batches = [batch]
         for step, drawn in zip(self.steps, draws, strict=True):
             with guarded(f"the transform {step.name}", ours=is_built_in(step)):
-                batches.append(step.apply(batches[-1], drawn))
+                if isinstance(step, WorksOnDevice):
+                    given = batches[-1] = step.put_on_device(batches[-1])
+                else:
+                    given = batches[-1].on_host()
+                batches.append(step.apply(given, drawn))
         return Edit(self, draws, batches)
 
 

@@ -196,3 +196,16 @@ def test_the_edge_can_enter_the_frame_instead_of_black(repo):
     repo.model("d.min((1, 2, 3)) * 1.0")
     checks = [f"nuisance: {{rotate: {{degrees: 20, fill: {fill}}}}}, max: {{max_change: 5}}" for fill in ("edge", 0)]
     assert [repo.verdict(check, data="path: data.npz, type: image").status for check in checks] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("stored", ["bytes", "floats", "grey"])
+def test_a_chain_that_stays_on_a_device_gives_the_pixels_that_it_does_step_by_step(edited, device, photos, stored):
+    images, data = {
+        "bytes": (photos, "channels: last"),
+        "floats": (np.moveaxis(photos / np.float32(255), -1, 1), "channels: first"),
+        "grey": (photos[..., 0], "channels: last"),
+    }[stored]
+    ours, on_the_host = (edited(f"[{', '.join(DRAWN)}]", images, data, device=name) for name in ("mps:0", "cpu"))
+    assert not isinstance(ours.after.columns["x"], np.ndarray)
+    for batch, expected in zip(ours.batches, on_the_host.batches, strict=True):
+        np.testing.assert_array_equal(batch["x"], expected["x"], strict=True)

@@ -13,6 +13,7 @@ from pytest_invariance.data.columns import Column, is_missing, objects, stacked,
 from pytest_invariance.data.inputs.base import Input, InputOptions, data_uri, file_name
 from pytest_invariance.data.inputs.image_files import decoded, is_picture, is_source, named, opened, source_of
 from pytest_invariance.data.inputs.image_layout import USUAL_CHANNELS, PixelLayout, default_range
+from pytest_invariance.data.inputs.image_on_device import DeviceColumn
 from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.results.shown import ShownInput
 
@@ -176,6 +177,10 @@ def thumbnail(picture: Image.Image) -> str:
 
 def to_tensor(images: Column, layout: PixelLayout) -> Any:
     """`preprocess: to_tensor`: a column of images as float32 (N, C, H, W), from 0 to 1."""
+    if isinstance(images, DeviceColumn):
+        planes = layout.planes(images.tensor).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        # By a tensor, as a GPU would multiply by a number's rounded reciprocal, and so differ from the clean rows.
+        return planes.sub_(layout.low).div_(planes.new_tensor(layout.span))
     stack = images if images.ndim > 1 else stacked(images)
     if stack.dtype == object or stack.ndim not in (3, 4):
         shapes = listed(sorted({np.shape(row) for row in stack}), most=4)

@@ -57,10 +57,11 @@ class PixelLayout:
     def span(self) -> float:
         return self.high - self.low
 
-    def planes(self, stack: Array) -> Array:
+    def planes(self, stack: Any) -> Any:
+        """A view of an array, or of a tensor."""
         if stack.ndim == 3:
             return stack[:, None]
-        return np.moveaxis(stack, -1, 1) if self.channels_last else stack
+        return stack.swapaxes(1, 3).swapaxes(2, 3) if self.channels_last else stack
 
     def stack(self, planes: Array, ndim: int) -> Array:
         if ndim == 3:
@@ -69,7 +70,10 @@ class PixelLayout:
 
     def size(self, image: Array) -> tuple[int, int]:
         """Width and height."""
-        height, width = image.shape[:2] if self.channels_last else image.shape[-2:]
+        return self.size_of_shape(image.shape)
+
+    def size_of_shape(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        height, width = shape[:2] if self.channels_last else shape[-2:]
         return width, height
 
     def require_shape(self, shape: tuple[int, ...]) -> None:
@@ -84,7 +88,7 @@ class PixelLayout:
             raise InvarianceError(
                 f"its shape is {shape}, which is {channels} channels if they come {side}. Set data.channels to {right}."
             )
-        require_size(*self.size(np.broadcast_to(0, shape)))
+        require_size(*self.size_of_shape(shape))
 
     def holds(self, lowest: Array, highest: Array) -> Array:
         """Whether pixels between these ends are in the range. NaN is not."""

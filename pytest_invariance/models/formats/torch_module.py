@@ -20,6 +20,8 @@ from pytest_invariance.models.spec import ModelSpec
 
 
 class TorchModel(Model):
+    takes_tensors = True
+
     def __init__(self, module: torch.nn.Module, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.take(module)
@@ -53,7 +55,7 @@ class TorchModel(Model):
         self.epsilon = epsilon_on(self.device, self.module)
 
     def receive(self, batch: Batch) -> Any:
-        inputs = batch.presented()
+        inputs = batch.presented(tensors=True)
         if batch.data.layout == "mapping":
             return {name: self._received(batch, name, values) for name, values in inputs.items()}
         return inputs if batch.data.layout == "table" else self._received(batch, next(iter(batch.columns)), inputs)

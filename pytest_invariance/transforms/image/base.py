@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
@@ -10,11 +11,12 @@ from pydantic import PlainValidator
 
 from pytest_invariance._support.lazy import Array, np, torch
 from pytest_invariance._support.wording import plural
-from pytest_invariance.data.columns import Column
+from pytest_invariance.data.columns import Column, as_slice
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.image import ImageInput
 from pytest_invariance.data.inputs.image_layout import PixelLayout
-from pytest_invariance.errors import InvarianceError
+from pytest_invariance.data.inputs.image_on_device import DeviceColumn
+from pytest_invariance.errors import InvarianceError, about
 from pytest_invariance.schema.fields import as_list, as_number
 from pytest_invariance.schema.yaml import written
 from pytest_invariance.transforms.base import ColumnTransform
@@ -23,6 +25,7 @@ from pytest_invariance.transforms.draws import Draws
 _CPU_VALUES = 2**19  # a piece and its temporaries stay in the cache
 _GPU_VALUES = 2**25
 _ROUNDING = 1e-6
+_DEVICE_TYPES = ("uint8", "int16", "int32", "int64", "float16", "float32", "float64")
 
 
 class ImageTransform(ColumnTransform):
@@ -50,28 +53,60 @@ class ImageTransform(ColumnTransform):
     def takes_whole(self, parameter: str, data: Dataset) -> bool:
         return parameter == "fill" and self.layout(data).is_whole
 
+    def _device_for(self, batch: Batch) -> str:
+        needs_float64 = _exact_type(self.layout(batch.data)) == torch.float64
+        return "cpu" if needs_float64 and batch.device.startswith("mps") else batch.device  # MPS has none
+
+    def put_on_device(self, batch: Batch) -> Batch:
+        """Images of several sizes go there and back in each step, as do types in which torch can do little."""
+        name, device = self.target(batch.data), self._device_for(batch)
+        values = batch.columns[name]
+        stays = device != "cpu" and isinstance(values, np.ndarray) and values.dtype.name in _DEVICE_TYPES
+        return batch.with_columns({name: DeviceColumn.of(values, device)}) if stays else batch
+
+    def apply(self, batch: Batch, draws: Draws) -> Batch:
+        name = self.target(batch.data)
+        with about(f"{self.name} on the column {name} of {batch.data.name}"):
+            return batch.with_columns({name: self.edit(batch.columns[name], draws, batch)})
+
     def edit(self, values: Column, draws: Draws, batch: Batch) -> Column:
-        layout, edited = self.layout(batch.data), values.copy()
-        exact = np.result_type(layout.dtype, np.float32)
-        device = "cpu" if exact != np.float32 and batch.device.startswith("mps") else batch.device  # MPS has no float64
-        for rows in _pieces(values, self.acts_on(draws), _CPU_VALUES if device == "cpu" else _GPU_VALUES):
+        layout, device = self.layout(batch.data), self._device_for(batch)
+        pieces = _pieces(values, self.acts_on(draws), _CPU_VALUES if device == "cpu" else _GPU_VALUES)
+
+        def redrawn(stored: torch.Tensor, rows: Array) -> torch.Tensor:
+            pixels = stored.to(_exact_type(layout), memory_format=torch.contiguous_format)
+            return _settled(self.redraw(pixels, draws.take(rows), layout), pixels, layout).to(stored.dtype)
+
+        if isinstance(values, DeviceColumn):
+            tensor = values.tensor.clone()
+            for rows in pieces:
+                layout.planes(tensor)[rows] = redrawn(layout.planes(values.tensor[as_slice(rows)]), rows)
+            return DeviceColumn(tensor, values.dtype)
+        edited = values.copy()
+        for rows in pieces:
             stack = np.stack(values[rows]) if values.dtype == object else values[rows]
-            stored = torch.from_numpy(layout.planes(stack)).to(device)
-            pixels = stored.to(getattr(torch, exact.name), memory_format=torch.contiguous_format)
-            redrawn = _settled(self.redraw(pixels, draws.take(rows), layout), pixels, layout)
-            planes = redrawn.to(stored.dtype).cpu().numpy()
+            planes = redrawn(torch.from_numpy(layout.planes(stack)).to(device), rows).cpu().numpy()
             for row, image in zip(rows, _in_stored_order(layout.stack(planes, stack.ndim)), strict=True):
                 edited[row] = image
         return edited
 
 
+def _exact_type(layout: PixelLayout) -> Any:
+    return getattr(torch, np.result_type(layout.dtype, np.float32).name)
+
+
+def shapes_of(values: Column) -> list[tuple[int, ...]]:
+    return [image.shape for image in values] if values.dtype == object else [values.shape[1:]] * len(values)
+
+
 def _pieces(values: Column, chosen: Array, most_values: int) -> Iterator[Array]:
     """The chosen rows, in groups of one shape and a bounded size."""
     by_shape: dict[tuple[int, ...], list[int]] = {}
+    shapes = shapes_of(values)
     for row in np.flatnonzero(chosen).tolist():
-        by_shape.setdefault(values[row].shape, []).append(row)
-    for rows in by_shape.values():
-        step = max(most_values // values[rows[0]].size, 1)
+        by_shape.setdefault(shapes[row], []).append(row)
+    for shape, rows in by_shape.items():
+        step = max(most_values // math.prod(shape), 1)
         yield from (np.array(rows[start : start + step]) for start in range(0, len(rows), step))
 
 

@@ -15,7 +15,14 @@ from pytest_invariance.positions.frame import Motion, affine
 from pytest_invariance.schema.fields import Number, Share
 from pytest_invariance.schema.parameters import Fixed, Param
 from pytest_invariance.transforms.draws import Draws
-from pytest_invariance.transforms.image.base import FILL_VALUES, Fill, ImageTransform, each_image, fill_colours
+from pytest_invariance.transforms.image.base import (
+    FILL_VALUES,
+    Fill,
+    ImageTransform,
+    each_image,
+    fill_colours,
+    shapes_of,
+)
 
 Entering = Annotated[Fill, WrapValidator(lambda value, colour: "edge" if value == "edge" else colour(value))]
 _ENTERING = f"What enters the frame: `edge` for the nearest pixel, {FILL_VALUES}"
@@ -30,7 +37,8 @@ class Warp(ImageTransform):
         """For each row, from a place before to the same place after. The sides are numbers, or one a row."""
 
     def motions(self, before: Batch, draws: Draws) -> Sequence[Motion]:
-        widths, heights = np.array(list(map(self.layout(before.data).size, before[self.target(before.data)]))).T
+        shapes = shapes_of(before.columns[self.target(before.data)])
+        widths, heights = np.array(list(map(self.layout(before.data).size_of_shape, shapes))).T
         return list(map(Motion, self.matrices(draws, widths, heights), widths.tolist(), heights.tolist()))
 
     def redraw(self, pixels: torch.Tensor, draws: Draws, layout: PixelLayout) -> torch.Tensor:
