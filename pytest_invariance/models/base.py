@@ -72,6 +72,8 @@ class Model(ABC):
 
     stated = Stated()
     device = "cpu"
+    takes_tensors = False
+    """Whether images that were edited on its device may stay there."""
     epsilon = 0.0
     """The precision that it computes in, where that is coarser than the type of its outputs shows."""
     batch_rows: int | None = None
@@ -195,9 +197,9 @@ class Model(ABC):
         return inputs
 
     def prepared(self, batch: Batch) -> Any:
-        inputs = self.receive(batch)
         if self.spec.preprocess and self.spec.preprocess.load() is to_tensor:
-            return _images_as_tensors(batch, inputs)
+            return _images_as_tensors(batch if self.takes_tensors else batch.on_host(), self.receive)
+        inputs = self.receive(batch)
         if self.spec.preprocess_each:
             return collated([self.spec.preprocess_each(row) for row in split_rows(inputs)])
         inputs = self.spec.preprocess(inputs) if self.spec.preprocess else self.prepare(inputs)
@@ -254,13 +256,16 @@ def as_logits(probabilities: Array, *, independent: bool) -> Array:
     return np.asarray(np.log(np.maximum(probabilities, 1e-30)) - np.log(np.maximum(against, 1e-30)))
 
 
-def _images_as_tensors(batch: Batch, inputs: Any) -> Any:
+def _images_as_tensors(batch: Batch, receive: Callable[[Batch], Any]) -> Any:
     """`to_tensor` is not a plain function of the batch: only the data knows its range and where its channels are."""
     images = {name: source for name, source in batch.data.inputs.items() if isinstance(source, ImageInput)}
     if not images:
         raise InvarianceError("`preprocess: to_tensor` is for images. Remove it, or declare `type: image`.")
-    tensors = {name: to_tensor(batch[name], source.layout) for name, source in images.items()}
-    return {**inputs, **tensors} if batch.data.layout == "mapping" else next(iter(tensors.values()))
+    tensors = {name: to_tensor(batch.columns[name], source.layout) for name, source in images.items()}
+    if batch.data.layout != "mapping":
+        return next(iter(tensors.values()))
+    others = {name: column for name, column in batch.columns.items() if name not in images}
+    return {**batch.columns, **receive(Batch(batch.data, batch.rows, others, batch.device)), **tensors}
 
 
 class ModelFormat(ABC):
