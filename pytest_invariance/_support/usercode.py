@@ -27,6 +27,7 @@ from pytest_invariance.errors import InvarianceError, SourceLine, located, shown
 
 _MOST_FRAMES = 6
 _OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 # Frames inside these say nothing about the user's model. Any other installed package may be the model itself.
 _FRAMEWORKS = re.compile(
@@ -43,7 +44,7 @@ def _installed_package(file: str) -> str | None:
 @lru_cache(4096)
 def is_users_file(file: str) -> bool:
     """Whether it belongs to the user's project, and not to Python, an installed package or us."""
-    not_theirs = (_OUR_FOLDER, sysconfig.get_path("stdlib") + os.sep, "<")
+    not_theirs = (_OUR_FOLDER, _STDLIB, "<")
     return not (
         _INSTALL_FOLDERS & {*Path(file).parts} or file.startswith(not_theirs) or file.endswith((".pyx", ".pxi"))
     )

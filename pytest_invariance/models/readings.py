@@ -105,7 +105,7 @@ class ReadingFinder:
             (column, word): rows[pd.Series(self.data.cells(column)[rows]).isin([word])]
             for column, word in self.data.gap_words
         }
-        plain = np.setdiff1d(rows, np.concatenate([rows[:0], *marked.values()]))
+        plain = rows[~np.isin(rows, np.concatenate([rows[:0], *marked.values()]))]
         samples = [
             self._sample(column, self.data.inputs[column].read(plain), plain)
             for column, readings in self._possible.items()
