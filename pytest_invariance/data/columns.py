@@ -69,6 +69,12 @@ def as_slice(indices: Array) -> Array | slice:
     return slice(int(indices[0]), int(indices[-1]) + 1) if run else indices
 
 
+def taken(column: Column, rows: Array) -> Column:
+    """`column[rows]`. A run of rows is copied as one piece, which for pandas' strings costs nothing."""
+    chosen = as_slice(rows)
+    return column[chosen].copy() if isinstance(chosen, slice) else column[rows]
+
+
 def per_row(values: Array, like: Array) -> Array:
     """Shapes one number a row so that it broadcasts along the rows of `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from pytest_invariance._support.lazy import np
 from pytest_invariance._support.wording import shared_start, shortened
-from pytest_invariance.data.columns import Column, objects, python_value
+from pytest_invariance.data.columns import Column, objects, python_value, taken
 from pytest_invariance.results.shown import ShownInput
 
 _LEAD_IN = 1000
@@ -49,7 +49,7 @@ class Input:
 
     def read(self, rows: Any) -> Column:
         """The raw input, which transforms act on."""
-        return self.column[rows]
+        return taken(self.column, rows)
 
     def digest(self) -> str:
         """A hash of what the column points to, such as files, for a recorded baseline to notice a change."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.turns import interleaved
-from pytest_invariance.data.columns import Column, holds_scalars, is_missing
+from pytest_invariance.data.columns import Column, holds_scalars, is_missing, taken
 from pytest_invariance.data.dataset import Dataset
 from pytest_invariance.data.inputs.cells import CELL_TYPES, numbers_in
 
@@ -20,7 +20,7 @@ def unusual_rows(data: Dataset, rows: Array) -> Array:
     """Of `rows`: those with missing cells, and each input's extremes and rarest values. Ascending."""
 
     def find() -> Array:
-        columns = {name: input_.column[rows] for name, input_ in data.inputs.items()}
+        columns = {name: taken(input_.column, rows) for name, input_ in data.inputs.items()}
         found = [own for name, column in columns.items() for own in _odd_ones(column, data.inputs[name].name)]
         in_turn = dict.fromkeys(interleaved(found))
         chosen = [*_with_gaps(list(columns.values())), *list(in_turn)[:_MOST_OTHERS]]
