@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import re
 import sys
@@ -25,18 +26,31 @@ __all__ = [
 ]
 
 
+def _imported(name: str) -> ModuleType:
+    """With the garbage collector paused. It finds nothing there, and takes a fifth of the time that torch does."""
+    pauses = gc.isenabled() and name not in sys.modules
+    if pauses:
+        gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if pauses:
+            gc.enable()
+
+
 class _Deferred:
+    __slots__ = ("__dict__", "_name")
+
     def __init__(self, name: str) -> None:
         self._name = name
-        self._module: ModuleType | None = None
 
     def __getattr__(self, attribute: str) -> Any:
         # Tools that scan a module's globals ask for dunders, and must not set off the import.
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        if self._module is None:  # not from `sys.modules`, which may hold one that another thread is still importing
-            self._module = importlib.import_module(self._name)
-        return getattr(self._module, attribute)
+        module = _imported(self._name)  # not from `sys.modules`, which may hold one that a thread is still importing
+        self.__dict__ = vars(module)  # from now on its names are found at full speed
+        return getattr(module, attribute)
 
 
 if TYPE_CHECKING:
@@ -68,7 +82,7 @@ def is_module(value: object) -> TypeGuard[torch.nn.Module]:
 def extra(module: str, name: str, purpose: str) -> ModuleType:
     """Imports a module of the optional extra `name`."""
     try:
-        return importlib.import_module(module)
+        return _imported(module)
     except ModuleNotFoundError as error:
         raise InvarianceError(
             f"{purpose} needs {error.name}, which is not installed.\n"
@@ -80,7 +94,7 @@ _FIRST_SAFE_TORCH = (2, 10)
 
 
 def torch_version() -> str:
-    return str(importlib.import_module("torch").__version__)
+    return str(_imported("torch").__version__)
 
 
 def torch_is_safe() -> bool:
