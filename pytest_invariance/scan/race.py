@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_invariance.scan.subject import Subject
+from pytest_invariance.scan.together import extend_together
 from pytest_invariance.scan.trial import Candidate, Trial
 
 _FEWEST_ROWS = 4
@@ -42,9 +43,8 @@ class Race:
         alive = self.trials = [Trial(subject, each, subject.rows[subject.choosing]) for each in entrants]
         for left in range(rounds, 0, -1):
             more = max((subject.affordable - floor) // (left * len(alive)), _FEWEST_ROWS if left == rounds else 0)
-            alive = [
-                trial for trial in alive if len(trial.extend(min(len(trial) + more, _MOST_ROWS))) and not trial.crash
-            ]
+            extend_together(subject, {trial: min(len(trial) + more, _MOST_ROWS) for trial in alive})
+            alive = [trial for trial in alive if len(trial) and not trial.crash]
             ranked = sorted(alive, key=self.score, reverse=True)
             alive = _varied(ranked, _RIVALS_A_TOPIC if left > 2 else 1)[: max(math.ceil(len(alive) / 2), self.keep)]
             if not alive:

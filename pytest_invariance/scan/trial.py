@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -152,32 +152,48 @@ class Trial:
 
     def extend(self, count: int) -> Trial:
         """Measures until it has `count` rows, or the rows or the budget run out."""
-        try:
-            while len(self._waiting) and (wanted := min(count - len(self), self.subject.affordable)) > 0:
-                self._measure_next(wanted)
-        except (InvarianceError, BudgetSpent):  # the edit's own, as the model's errors are crashes
-            self._waiting, self._failed = self._waiting[:0], True
+        while (edit := self.next_edit(count, self.subject.affordable)) is not None:
+            self.measure(edit)
         return self
 
-    def _measure_next(self, wanted: int) -> None:
-        scorer = self.scorer
-        size = min(wanted * (self._looked_at + 1) // (self._changed + 1), scorer.predictor.profile.chunk_rows)
-        edit = scorer.plan.edit(self.subject.data.batch(self._waiting[:size], scorer.device), 0)
-        changed = scorer.effective_rows(edit)[0]
-        used = len(edit) if len(changed) <= wanted else int(changed[wanted])
-        self._waiting, self._looked_at = self._waiting[used:], self._looked_at + used
-        self._changed += len(changed[:wanted])
-        if not len(changed):
-            return
-        edit = edit.take(changed[:wanted])
-        clean = scorer.predictor.predict_clean(edit.before)
+    @contextmanager
+    def _ending_on_errors(self) -> Iterator[None]:
         try:
-            observed = scorer.predictor.predict(edit.after)
+            yield
+        except (InvarianceError, BudgetSpent):
+            self._waiting, self._failed = self._waiting[:0], True
+
+    def next_edit(self, count: int, affordable: int) -> Edit | None:
+        """Changed rows toward `count`, which must then be measured. None if there are no more to give."""
+        with self._ending_on_errors():
+            while len(self._waiting) and (wanted := min(count - len(self), affordable)) > 0:
+                scorer = self.scorer
+                size = min(wanted * (self._looked_at + 1) // (self._changed + 1), scorer.predictor.profile.chunk_rows)
+                edit = scorer.plan.edit(self.subject.data.batch(self._waiting[:size], scorer.device), 0)
+                changed = scorer.effective_rows(edit)[0]
+                used = len(edit) if len(changed) <= wanted else int(changed[wanted])
+                self._waiting, self._looked_at = self._waiting[used:], self._looked_at + used
+                self._changed += len(changed[:wanted])
+                if len(changed):
+                    return edit.take(changed[:wanted])
+        return None
+
+    def measure(self, edit: Edit, observed: Array | None = None) -> None:
+        """`observed` are the model's outputs on it, if it has been asked already."""
+        with self._ending_on_errors():
+            clean = self.scorer.predictor.predict_clean(edit.before)
+            self._keep(edit, clean, self._predicted(edit) if observed is None else observed)
+
+    def _predicted(self, edit: Edit) -> Array:
+        try:
+            return self.scorer.predictor.predict(edit.after)
         except InvarianceError as error:
             if not isinstance(error, UnsettledReading):
                 self.crash, self._crashed = error.message, edit
             raise
-        comparison = scorer.compare(edit, clean, observed).after.comparison
+
+    def _keep(self, edit: Edit, clean: Array, observed: Array) -> None:
+        comparison = self.scorer.compare(edit, clean, observed).after.comparison
         effects = self.subject.yardstick.effects(comparison)
         measures = edit.before.rows, effects, comparison.change, clean, observed, self._of_the_baseline(edit)
         if (judged := ~np.isnan(comparison.change)).any():

@@ -210,3 +210,20 @@ def test_cramers_v_is_scipys_on_many_rows_and_low_for_an_id():
     second = np.where(rng.random(50_000) < 0.5, first, rng.integers(5, size=50_000))
     assert cramers_v(first, second) == pytest.approx(association(pd.crosstab(first, second)), abs=1e-3)
     assert cramers_v(rng.permutation(np.arange(1000) // 2), first[:1000]) < 0.3
+
+
+def test_trials_that_share_a_call_find_what_they_do_alone(repo, loans, monkeypatch):
+    """The model tells an integer column from a float one, as a missing cell beside it would make it."""
+    loans("(d.ticket - 8000) / 1000 + (d.ticket.dtype != int)")
+
+    def findings_and_calls():
+        findings, log = scanned(repo)["findings"], repo.path / "batches.log"
+        calls = len(log.read_text().split())
+        log.unlink()
+        return findings, calls
+
+    together, few = findings_and_calls()
+    monkeypatch.setattr("pytest_invariance.scan.together._outputs", lambda subject, edits: [None] * len(edits))
+    alone, many = findings_and_calls()
+    assert together == alone != []
+    assert few < many / 2
