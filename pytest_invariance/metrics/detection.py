@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import ClassVar
 
 from pytest_invariance._support.lazy import Array, np
@@ -61,7 +62,7 @@ class Map(Metric):
         rank = np.arange(len(order)) - np.searchsorted(ours[order], ours[order])
         order = order[(ours[order] >= 0) & (rank < _MOST_BOXES)]
         ious = _ious(found.xyxy[order], gold.xyxy, ~gold.counted) * (ours[order, None] == theirs)
-        outcomes = _matched(ious, gold.counted, np.linspace(0.5, 0.95, 10)[: self.least_ious])
+        outcomes = _matched(ious, gold.counted, _steps(0.5, 0.95, 10)[: self.least_ious])
         labelled = theirs[gold.counted & (theirs >= 0)]
         lines = np.zeros((len(order) + len(labelled), 3 + self.least_ious))
         lines[:, _CATEGORY], lines[:, _ORDER] = np.append(ours[order], labelled), gold.annotation.order
@@ -103,6 +104,11 @@ class Map50(Map):
     least_ious = 1
 
 
+@cache
+def _steps(first: float, last: float, count: int) -> Array:
+    return np.linspace(first, last, count)
+
+
 def _ious(found: Array, gold: Array, crowds: Array) -> Array:
     """With a crowd, the share of the found box that lies in it."""
     sides = np.minimum(found[:, None, 2:], gold[:, 2:]) - np.maximum(found[:, None, :2], gold[:, :2])
@@ -115,8 +121,13 @@ def _ious(found: Array, gold: Array, crowds: Array) -> Array:
 def _matched(ious: Array, counted: Array, least: Array) -> Array:
     """Each found box, from the highest score down, takes the closest labelled box that is still free."""
     outcomes = np.full((len(ious), len(least)), _WRONG)
-    free = np.tile(counted, (len(least), 1))
-    for index in np.flatnonzero((ious >= least[0]).any(axis=1)):
+    free, is_near = np.tile(counted, (len(least), 1)), ious >= least[0]
+    # Most boxes are near one labelled box at most, which no other is near. Those need no turns.
+    contested = (is_near & (is_near.sum(axis=0) > 1)).any(axis=1) | (is_near.sum(axis=1) > 1)
+    ours, theirs = np.nonzero(is_near & ~contested[:, None])
+    reward = np.where(counted[theirs], _RIGHT, _IGNORED)
+    outcomes[ours] = np.where(ious[ours, theirs, None] >= least, reward[:, None], _WRONG)
+    for index in np.flatnonzero(contested):
         near = ious[index] >= least[:, None]
         offers = np.where(near & free, ious[index], 0)
         best = offers.shape[1] - 1 - offers[:, ::-1].argmax(axis=1)  # the last of equals, as pycocotools takes
@@ -130,6 +141,6 @@ def _average_precision(outcomes: Array, weights: Array, labelled: float) -> floa
     """The mean, over the IoUs and 101 recalls, of the best precision at that recall or beyond."""
     right, wrong = (np.cumsum((outcome == outcomes.T) * weights, axis=1) for outcome in (_RIGHT, _WRONG))
     precision = np.maximum.accumulate((right / np.maximum(right + wrong, 1e-300))[:, ::-1], axis=1)[:, ::-1]
-    recalls = np.linspace(0, 1, 101)
+    recalls = _steps(0, 1, 101)
     reached = (np.searchsorted(recall, recalls) for recall in right / labelled)
     return float(np.mean([np.append(own, 0)[at] for own, at in zip(precision, reached, strict=True)]))

@@ -67,7 +67,7 @@ class Boxes(InFrame):
             )
         xyxy = xyxy.reshape(-1, 4)
         scores = _array(row.get("scores", [1] * len(xyxy))).ravel()
-        labels = objects(map(self._label, _array(row.get("labels", ["box"] * len(xyxy)), None).ravel()))
+        labels = objects(map(self._label, _array(row.get("labels", ["box"] * len(xyxy)), None).ravel().tolist()))
         if not len(xyxy) == len(labels) == len(scores):
             raise InvarianceError(
                 f"a row has {len(xyxy)} boxes, {plural(len(labels), 'label')} and {plural(len(scores), 'score')}. "
@@ -76,7 +76,8 @@ class Boxes(InFrame):
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             return None
         everything = Detections(xyxy, labels, scores, scores >= self.threshold)
-        detections = replace(everything.take(scores >= self.threshold / 2), unfiltered=everything)
+        kept = scores >= self.threshold / 2
+        detections = Detections(xyxy[kept], labels[kept], scores[kept], everything.counted[kept], unfiltered=everything)
         if len(backward := detections.xyxy[np.any(detections.xyxy[:, 2:] < detections.xyxy[:, :2], axis=1)]):
             raise InvarianceError(
                 f"the box {cell(_written(backward[0]))} ends before it starts. Boxes are (left, top, right, bottom) "

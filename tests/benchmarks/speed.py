@@ -23,7 +23,9 @@ def children_seconds():
 
 
 def started(*command):
-    start, env = children_seconds(), os.environ | {"OMP_NUM_THREADS": "1"}
+    """Bytecode is cached, as it is for an installed package."""
+    settings = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode")}
+    start, env = children_seconds(), os.environ | settings
     done = subprocess.run(list(map(str, command)), cwd=FOLDER, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stdout[-3000:] + done.stderr[-3000:])

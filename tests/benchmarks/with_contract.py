@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-import scipy.special  # noqa: F401  (imports are outside the time, for every contender)
+import scipy.optimize  # noqa: F401  (imports are outside the time, for every contender)
 from workloads import timed
 
 from pytest_invariance.contract.reader import read_contract
