@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -146,3 +147,7 @@ def parsed(value: Any) -> Any:
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
             return ast.literal_eval(value.strip())
     return value
+
+
+def is_named_as_an_id(name: str) -> bool:
+    return bool(re.search(r"(?i:(^|[\W_])(u?u?id|guid|index)$|^unnamed|^$)|[a-z]I[dD]$", name))

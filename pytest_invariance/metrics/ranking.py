@@ -154,8 +154,8 @@ class TopKAccuracy(Rate):
 
     def score(self, seen: Observations) -> Array:
         k, classes = self.options.k or 1, seen.outputs.shape[1]
-        if k >= classes:
-            raise InvarianceError(f"with {classes} classes, every label is in the top {k}. Lower the check's `k`.")
+        if k >= (possible := classes - ("answers" in self.kind.traits)):  # no label is "no option"
+            raise InvarianceError(f"with {possible} classes, every label is in the top {k}. Lower the check's `k`.")
         own, labels = np.take_along_axis(seen.outputs, seen.labels[:, None], axis=1), seen.labels[:, None]
         ahead = (seen.outputs > own) | ((seen.outputs == own) & (np.arange(classes) > labels))  # as scikit-learn ties
         return np.asarray(ahead.sum(axis=1) < k)

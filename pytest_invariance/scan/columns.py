@@ -10,7 +10,7 @@ from typing import Any
 from pytest_invariance._support.lazy import Array, np, pd
 from pytest_invariance._support.redaction import cell
 from pytest_invariance._support.turns import interleaved
-from pytest_invariance.data.columns import holds_scalars, is_missing, python_value
+from pytest_invariance.data.columns import holds_scalars, is_missing, is_named_as_an_id, python_value
 from pytest_invariance.data.inputs.cells import CELL_TYPES, numbers_in
 from pytest_invariance.scan.labels import overreach
 from pytest_invariance.scan.mild import HARMLESS
@@ -22,7 +22,7 @@ from pytest_invariance.scan.trial import Candidate, Doubt, Trial
 from pytest_invariance.scan.yardstick import rounded
 from pytest_invariance.stats.intervals import z_score
 
-_ID = re.compile(r"(?i:(^|[\W_])(u?u?id|guid|index|serial)$|^unnamed)|[a-z]I[dD]$")
+_SERIAL = re.compile(r"(^|[\W_])serial$", re.IGNORECASE)
 _RARE = 0.05
 _MOST_CATEGORIES = 200
 _MOST_SPIKES = 6
@@ -50,7 +50,7 @@ class Cells:
         return self.is_numeric and len(self.values) > 20 and bool(np.any(self.numbers % 1))
 
     def id_like(self) -> str | None:
-        if _ID.search(self.name):
+        if is_named_as_an_id(self.name) or _SERIAL.search(self.name):
             return "it is named as an id is"
         if len(self.values) < max(0.95 * self.counts.sum(), 30) or self.is_measured:
             return None

@@ -132,3 +132,11 @@ def test_a_vote_is_judged_against_its_own_noise(repo, output):
     assert_error(repo.verdict(check, model + "1", TEXT), "already differ", "samples")
     verdict = repo.verdict(check, model + "15", TEXT)
     assert verdict.status == "pass" and any("two runs" in note for note in verdict.notes)
+
+
+def test_two_models_that_answer_nothing_do_not_agree(repo):
+    repo.model("[''] * len(d)")
+    repo.model("[' '] * len(d)", "old")
+    assert (
+        repo.verdict("max: {disagreement_rate: 0}", WRITER, TEXT, "baseline: {predict: 'old:predict'}").status == "fail"
+    )

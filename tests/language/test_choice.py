@@ -114,3 +114,9 @@ def test_augmented_labels_follow_their_option(repo, labels):
     indices = {0: 0, 1: 1, 2: 2, 3: 3, "A": 0, "B": 1, "C": 2, "D": 3}
     right = [row["options"][indices[row["y"]]] if row["y"] in indices else row["y"] for row in rows]
     assert right == ["b", "bb", "c"] * 5 and not any(row["options"] in OPTIONS for row in rows)
+
+
+def test_a_top_k_that_holds_every_option_is_refused(repo):
+    quiz(repo)
+    repo.model(SHORTEST)
+    assert_error(repo.verdict("k: 4, min: {top_k_accuracy: 1}", MODEL, DATA), "every label")

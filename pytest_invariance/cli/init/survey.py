@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pytest_invariance._support.lazy import np
 from pytest_invariance._support.wording import listed, unknown
-from pytest_invariance.data.columns import Column
+from pytest_invariance.data.columns import Column, is_named_as_an_id
 from pytest_invariance.data.inputs.cells import distinct
 from pytest_invariance.data.load import reads_like_a_row
 from pytest_invariance.data.spec import DataSpec
@@ -26,7 +25,6 @@ _ENDINGS = {
     ".txt": "text",
 }
 _SPLITS = ("test", "val", "valid", "validation", "dev", "train")
-_ID = re.compile(r"(?i:(^|[_ ])(id|index|uuid)$|^unnamed|^$)|[a-z](Id|ID)$")
 _LOOKED_AT = 200
 _MOST_CLASSES = 20
 
@@ -118,7 +116,7 @@ def _ids(columns: Mapping[str, Column]) -> frozenset[str]:
     """By name, or a first column of whole numbers or words that never repeats."""
     name, first = next(iter(columns.items()))
     counts_rows = first.ndim == 1 and isinstance(first[0], str | np.integer) and len(distinct(first)) == len(first)
-    return frozenset([*filter(_ID.search, columns), *([name] if counts_rows else [])])
+    return frozenset([*filter(is_named_as_an_id, columns), *([name] if counts_rows else [])])
 
 
 def _type_by_ending(names: Iterable[str]) -> str | None:

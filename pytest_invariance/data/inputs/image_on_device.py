@@ -14,7 +14,7 @@ class DeviceColumn:
 
     def __init__(self, tensor: torch.Tensor, dtype: np.dtype[Any], host: Array | None = None) -> None:
         self.tensor, self.dtype, self._host = tensor, dtype, host
-        self.shape, self.ndim = tuple(tensor.shape), tensor.ndim
+        self.shape, self.ndim, self.nbytes = tuple(tensor.shape), tensor.ndim, tensor.nbytes
 
     @classmethod
     def of(cls, values: Array, device: str) -> Self:

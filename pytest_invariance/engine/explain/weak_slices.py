@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_invariance._support.lazy import Array, np
 from pytest_invariance._support.redaction import unless_redacted
 from pytest_invariance._support.seeding import key_of, splitmix64
+from pytest_invariance.data.columns import is_named_as_an_id
 from pytest_invariance.data.inputs.cells import CELL_TYPES, numbers_in
 from pytest_invariance.engine.measure.plan import Plan
 from pytest_invariance.engine.measure.slices import value_names
@@ -24,7 +24,6 @@ _FEWEST_ROWS = 5
 _BINS = 5
 _ALPHA = 0.01
 _LONGEST_NAME = 40
-_ID = re.compile(r"(^|[\W_])(?i:u?u?id|guid|index)$|[a-z]I[dD]$")
 
 
 class _SliceCandidate(NamedTuple):
@@ -81,7 +80,7 @@ def _columns_to_try(plan: Plan) -> Iterator[str]:
     data = plan.data
     unfit = {data.label, data.id, plan.labels and plan.labels.name}
     unfit |= {name for name, input_ in data.inputs.items() if input_.name not in CELL_TYPES}
-    for name in [name for name in data.columns if name not in unfit and not _ID.search(name)][:_MOST_COLUMNS]:
+    for name in [name for name in data.columns if name not in unfit and not is_named_as_an_id(name)][:_MOST_COLUMNS]:
         try:
             is_unique = data.groups([name]).max() + 1 == len(data)
         except (InvarianceError, TypeError):

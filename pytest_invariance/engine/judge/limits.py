@@ -84,7 +84,10 @@ def _part(sample: Sample, chosen: Array) -> Sample:
 
 def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
     """Faults that fail a check whatever its limits, since its numbers would pass for no good reason."""
-    compares = check.chain or any("live baseline" in metric.needs for metric in check.metrics.values())
+    compares = check.chain or any(
+        metric.needs & {"baseline", "live baseline"} and "labels" not in metric.needs
+        for metric in check.metrics.values()
+    )
     if compares and tally.rows_read and not tally.any_output:
         return ["Every output is empty, so there was nothing to compare. Check the model's input and its threshold."]
     if compares and tally.unanswered > tally.answered:
