@@ -34,6 +34,8 @@ def describe_baseline(session: ContractSession, scorer: Scorer) -> BaselineInfo:
         same_file = (
             spec.checkpoint and tested.checkpoint and spec.checkpoint.path.resolve() == tested.checkpoint.path.resolve()
         )
+        if same_file and "checkpoint" not in session.revision.source.overrides:
+            _refuse_the_same_code(session, scorer, spec)
         keys = None if session.revision.contract.exists() else "keys, as the contract is new"
         if spec.endpoint and (spec.endpoint, spec.served_name) == (tested.endpoint, tested.served_name):
             keys = f"served weights ({tested.name})"
@@ -51,6 +53,18 @@ def describe_baseline(session: ContractSession, scorer: Scorer) -> BaselineInfo:
         )
     shared = [shown_path(file) for file in ours if file in theirs]
     return BaselineInfo(name=spec.name, shares=f"code ({listed(shared, most=3)})" if shared else None)
+
+
+def _refuse_the_same_code(session: ContractSession, scorer: Scorer, spec: ModelSpec) -> None:
+    """Weights outside the repository are today's for every revision, so only a change of code could show."""
+    session.predictor(scorer.check, spec, like=scorer.kind)
+    if len({session.model(each).footprint().digest for each in (session.tested, spec)}) == 1:
+        raise InvarianceError(
+            f"the baseline {session.revision} reads the model's own weights, {session.tested.name}, which are outside "
+            "the repository, and has the same code. So new weights would be compared with themselves. Fetch the "
+            "accepted ones, and add `checkpoint: PATH` to the baseline. If they never change, name this same file.",
+            place_of(session.contract.document, "baseline"),
+        )
 
 
 def _identity(session: ContractSession, spec: ModelSpec) -> dict[str, Any]:

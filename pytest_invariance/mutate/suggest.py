@@ -39,6 +39,8 @@ _LEAST_POINTS = 0.01
 _LEAST_RELATIVE = {"selection_rate": 0.15, "ece": 1.0, "flip_rate": 1.0, "mean_change": 1.0}
 """Room as a share of the value, for the metrics that differ most between two trainings."""
 _OF_AN_ERROR = 0.1
+_LEAST_EFFECT = 0.05
+"""As a share of the outputs' spread."""
 
 
 class Suggestion(NamedTuple):
@@ -151,7 +153,9 @@ def _limits(claim: _Claim, result: Result, spread: float) -> dict[str, Any] | No
     value, metric = result.value or 0, claim.metric
     noise = 2 * max((abs(bound - value) for bound in (result.lower, result.upper) if bound is not None), default=0)
     if claim.rule == "band":
-        return {"min": {metric: rounded(value / 2)}, "max": {metric: rounded(2 * value)}} if value > noise else None
+        if value <= max(noise, _LEAST_EFFECT * spread):  # so small an effect differs from one training to the next
+            return None
+        return {"min": {metric: rounded(value / 2)}, "max": {metric: rounded(2 * value)}}
     if metric == "bias":
         return {"max": {metric: rounded(abs(value) + max(noise, _OF_AN_ERROR * spread))}}
     relative = _LEAST_RELATIVE.get(metric, 0 if result.percent else _OF_AN_ERROR)

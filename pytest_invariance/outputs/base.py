@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -301,6 +301,10 @@ class OutputKind(ABC):
     def show_change(self, before: Any, after: Any, focus: int | None) -> str | None:
         """A line on what differs between two outputs of one row, where the two do not show it."""
         return None
+
+    def notes(self) -> Iterator[str]:
+        """What it met while reading that its outputs no longer show."""
+        yield from ()
 
     def show_label(self, label: Any) -> str:
         return str(label)

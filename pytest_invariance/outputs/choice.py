@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pytest_invariance._support.lazy import Array, np
-from pytest_invariance._support.wording import plural
+from pytest_invariance._support.redaction import cell
+from pytest_invariance._support.wording import listed, plural
 from pytest_invariance.data.columns import Column, objects
 from pytest_invariance.data.dataset import Batch, Dataset
 from pytest_invariance.data.inputs.choices import ChoicesInput, letter
@@ -18,12 +19,14 @@ from pytest_invariance.outputs.scores import Logits
 from pytest_invariance.results.shown import ShownOutput
 
 NO_OPTION = "no option"
+_SHOWN_ANSWERS = 3
 # "A dog" and "I think" name no option, so a letter needs a mark after it, or a word such as "answer" before it.
 _LETTERS = [
     re.compile(
         r"(?i:answer|option|choice)(?:\W+is)?\W+([A-Z]{1,2})(?![\w'’])(?!(?<=[AI]) (?!is\b)[a-z]| (?:or|and) [A-Z]\b)"
     ),
     re.compile(r"^[^\w\n]*([A-Z]{1,2})(?:[.,:)\]*](?!\w)|\s*$| - )", re.MULTILINE),
+    re.compile(r"(?<!\bor)(?<!\band)(?<!\bnot)(?<!,) \W*([A-Z])\W*\Z"),
 ]
 
 
@@ -60,6 +63,12 @@ class Choice(Logits):
     space = "choices"
     takes_threshold = False
 
+    _unread: tuple[str, ...] = ()
+
+    def notes(self) -> Iterator[str]:
+        if self._unread:
+            yield f"Answers that name no option include {listed(self._unread, cell)}."
+
     def read(self, raw: Any, count: int) -> Array:
         rows = rows_of(raw, count)
         if all(isinstance(row, str) for row in rows):
@@ -78,7 +87,9 @@ class Choice(Logits):
         if max(map(len, options)) >= width:
             raise InvarianceError(f"an edited row has more options than any in {batch.data.name}. Keep to {width - 1}.")
         if outputs.dtype == object:
-            named = (option_named(*pair) for pair in zip(outputs, options, strict=True))
+            named = [option_named(*pair) for pair in zip(outputs, options, strict=True)]
+            unread = (str(answer) for answer, index in zip(outputs, named, strict=True) if index is None)
+            self._unread = tuple(dict.fromkeys([*self._unread, *unread]))[:_SHOWN_ANSWERS]
             return self.as_outputs(np.array([width - 1 if index is None else index for index in named]))
         offered = np.arange(width) < np.array([len(own) for own in options])[:, None]
         if (wrong := np.where(offered, np.isnan(outputs), outputs > -np.inf).any(axis=1)).any():

@@ -64,6 +64,9 @@ class JsonAnswer(Text):
     def unanswered(self, outputs: Array) -> Array:
         return np.asarray(self.unreadable(outputs) | (outputs == _ABSENT))
 
+    def comparable(self, observed: Array, expected: Array) -> Array:
+        return np.asarray((observed != _ABSENT) | (expected != _ABSENT))
+
     def change(self, observed: Array, expected: Array) -> Array:
         return np.asarray(observed != expected, float)
 

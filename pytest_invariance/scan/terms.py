@@ -44,7 +44,15 @@ class Terms:
             term: own for term, own in places.items() if own[0][0] != own[-1][0] and len("".join(term)) <= _LONGEST_WORD
         }
         rows = {term: np.unique([row for row, _ in own]) for term, own in self._places.items()}
-        self.rows = {term: own for term, own in rows.items() if len(own) >= 2 * len(term)}
+
+        def only_ends_a_clause(term: Term) -> bool:
+            """`good.` is `good`, and stands last only because of its full stop."""
+            bare = (term[0].rstrip(".,;!?"),)
+            return len(term) == 1 and has_letters(bare[0]) and len(rows.get(bare, ())) > 1.2 * len(rows[term])
+
+        self.rows = {
+            term: own for term, own in rows.items() if len(own) >= 2 * len(term) and not only_ends_a_clause(term)
+        }
         """For each term of one or two words that is in several texts, those texts."""
 
     def _commonest(self, term: Term, left: int, right: int) -> tuple[Term, list[tuple[int, int]]]:

@@ -84,7 +84,9 @@ class WordScan:
         return " ".join([word for word in self._neutral if word not in own][: len(own)]) or "the"
 
     def _adding(self, text: str, phrase: Phrase) -> dict[str, Any]:
-        transform, text = ("prepend", f"{text} ") if phrase.position == "start" else ("append", f" {text}")
+        """Where the data has it. A model can learn to ignore a word in one place, and still lean on it elsewhere."""
+        ways = {"start": ("prepend", f"{text} "), "end": ("append", f" {text}"), None: ("insert", text)}
+        transform, text = ways[phrase.position]
         naming = self.subject.naming(self._column)
         return {"nuisance": {transform: {"text": text, **naming} if naming else text}}
 

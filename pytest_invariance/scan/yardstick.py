@@ -10,6 +10,7 @@ from pytest_invariance.outputs.base import Comparison, OutputKind
 
 MATERIAL_FLIPS = 0.05
 MATERIAL_SPREAD = 0.1
+_SHORT_WORDS = 3
 
 
 def rounded(value: float, digits: int = 2) -> float:
@@ -23,13 +24,18 @@ class Yardstick:
     """The size of a move that is as large as the differences between rows. For a share, 1."""
     width: int
     """The length of an output's `vectors`. 0 where outputs have no such form, as boxes and texts do not."""
+    short_answers: bool = False
+    """Whether the outputs are texts that stand for decisions, such as yes and no, or JSON."""
 
     @classmethod
     def of(cls, kind: OutputKind, outputs: Array) -> Self:
         if "class sets" in kind.traits:
             return cls(kind, 1, outputs.shape[1] if outputs.ndim > 1 else max(len(kind.classes), outputs.max() + 1))
         if "share" in kind.traits:
-            return cls(kind, 1, 0)
+            is_short = "answers" in kind.traits and (
+                "text" not in kind.traits or np.median([len(text.split()) for text in outputs]) <= _SHORT_WORDS
+            )
+            return cls(kind, 1, 0, bool(is_short))
         plain = "values" in kind.traits and outputs.dtype != object
         if plain:
             spread = outputs.std(axis=0).mean()
@@ -41,7 +47,7 @@ class Yardstick:
 
     @property
     def decides(self) -> bool:
-        return "class sets" in self.kind.traits
+        return "class sets" in self.kind.traits or self.short_answers
 
     @property
     def metric(self) -> str:

@@ -134,7 +134,7 @@ def parse_yaml(content: bytes, file: Path) -> Any:
 def _syntax_error(error: yaml.MarkedYAMLError, file: Path) -> ContractError:
     mark, start = error.problem_mark or error.context_mark, error.context_mark
     context = f" ({error.context}, from line {start.line + 1})" if error.context and start else ""
-    advice = "Check the indentation and brackets. Quote text that holds any of : # { } [ ] , or starts with @ % * &."
+    advice = "Check the indentation and brackets. Quote text that holds any of : # { } [ ] , ? or starts with @ % * &."
     if "'\\t'" in str(error.problem):
         advice = "Indent with spaces, not tabs."
     if "escape" in str(error.problem):

@@ -321,3 +321,15 @@ def test_the_difference_from_the_baseline(repo, transform, output, new, old, lar
 def test_a_record_has_no_outputs_to_subtract(repo):
     repo.contract("it: {max: {max_difference: 1}}", more="baseline: {recorded: b.json}")
     assert "not `recorded`" in repo.refusal()
+
+
+def test_weights_outside_the_repository_are_not_compared_with_themselves(repo, tmp_path_factory):
+    weights = tmp_path_factory.mktemp("outside") / "w.bin"
+    weights.write_text("2")
+    repo.write("model.py", WEIGHTS)
+    repo.contract(NO_WORSE, f"{LOADED}{weights}", LABELLED, "baseline: {git: main}")
+    repo.commit()
+    weights.write_text("9")
+    assert_error(repo.run()["it"], "compared with themselves", "checkpoint: PATH")
+    repo.contract(NO_WORSE, f"{LOADED}{weights}", LABELLED, f"baseline: {{git: main, checkpoint: {weights}}}")
+    assert "file of weights" in repo.run()["it"].baseline.shares

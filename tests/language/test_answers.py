@@ -140,3 +140,9 @@ def test_two_models_that_answer_nothing_do_not_agree(repo):
     assert (
         repo.verdict("max: {disagreement_rate: 0}", WRITER, TEXT, "baseline: {predict: 'old:predict'}").status == "fail"
     )
+
+
+def test_rows_that_never_have_the_field_do_not_dilute_its_flips(repo):
+    repo.model("[{} if int(t[6:].strip('?!')) < 40 else {'a': t.endswith('7?!')} for t in d]")
+    verdict = repo.verdict(f"{BANG}, select: a", JSON, TEXT)
+    assert value(verdict, "flip_rate") == 6 / 60 and any("40.0% of the clean" in note for note in verdict.notes)

@@ -150,3 +150,14 @@ def test_an_embedding_model_tells_a_rewording_from_another_answer(repo):
     model = "predict: model:predict, output: text, compare: {embedding: sentence-transformers/all-MiniLM-L6-v2}"
     verdict = repo.verdict("nuisance: {append: '!'}, max: {flip_rate: 0}", model, TEXT)
     assert verdict.results[0].value == 0.1 and verdict.examples[0].after.text == '"It rains."'
+
+
+def test_an_adapter_of_a_sentence_transformer_is_not_left_out(repo):
+    _, tokenizer = saved()
+    repo.write("m/modules.json", '[{"path": "", "type": "sentence_transformers.models.Transformer"}]')
+    module = hf.AutoModelForSequenceClassification.from_pretrained("m")
+    adapted = peft.get_peft_model(module, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)).eval()
+    adapted.save_pretrained("adapter")
+    repo.rows([{"q": "hello"}])
+    expected = adapted(torch.tensor([tokenizer("hello").input_ids])).logits
+    assert torch.allclose(loaded(repo, "checkpoint: adapter"), expected, atol=1e-4)

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from scipy.special import log_softmax
-from workspace import assert_error, value
+from workspace import assert_error, printed, value
 
 from pytest_invariance.cli.main import main
 from pytest_invariance.outputs.choice import option_named
@@ -90,7 +90,10 @@ def test_an_answer_that_names_no_option_is_never_steady(repo):
             (text, 1)
             for text in ["B", " b.", "(B)", "**B**", "B. Rome", "B) Rome", "Answer: B", "rome", "B\nAs it is."]
         ),
-        *((text, 1) for text in ["The correct answer is B.", "The answer is B because", "Option B is right"]),
+        *(
+            (text, 1)
+            for text in ["The correct answer is B.", "The answer is B because", "Option B is right", "I think B"]
+        ),
         ("A", 0),
         *(
             (text, None)
@@ -120,3 +123,9 @@ def test_a_top_k_that_holds_every_option_is_refused(repo):
     quiz(repo)
     repo.model(SHORTEST)
     assert_error(repo.verdict("k: 4, min: {top_k_accuracy: 1}", MODEL, DATA), "every label")
+
+
+def test_an_answer_that_could_not_be_read_is_shown(repo):
+    quiz(repo)
+    repo.model("['Hard to say'] * len(d['q'])")
+    assert "'Hard to say'" in printed(repo.verdict("min: {accuracy: 1}", MODEL, DATA))

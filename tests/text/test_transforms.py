@@ -22,6 +22,7 @@ REQUIRED = {
     "format": {"template": "Q: {text}?"},
     "replace_words": {"words": {"she": "he"}},
     "truncate": {"keep": 0.5},
+    "insert": {"text": "so"},
 }
 AWKWARD = [
     "",
@@ -63,7 +64,7 @@ def test_any_text_gets_ordered_splices_that_depend_on_its_row_alone(name, texts)
         assert splices(name, [text], [row]) == [own]
 
 
-@pytest.mark.parametrize("name", sorted(KINDS.keys() - {"append", "prepend", "format", "url", "mention"}))
+@pytest.mark.parametrize("name", sorted(KINDS.keys() - {"append", "insert", "prepend", "format", "url", "mention"}))
 def test_a_row_with_nothing_to_edit_is_left_alone(name):
     assert splices(name, ["", "  ", None]) == [[], [], []]
 

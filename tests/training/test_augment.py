@@ -221,3 +221,16 @@ def test_workers_and_epochs_draw_apart_and_a_seed_repeats_them(table):
         return [*loader, *loader]
 
     assert len(set(first := epochs())) == 8 and epochs() == first
+
+
+def test_a_check_that_deletes_a_word_does_not_always_undo_one_that_adds_it(repo):
+    repo.table(text=["a test"])
+    repo.write("train.csv", "text\n" + "\n".join(f"row {n}" for n in range(100)))
+    repo.contract(
+        """
+        adds: {nuisance: {insert: honestly}, max: {mean_change: 0}}
+        deletes: {nuisance: {replace_words: {honestly: ""}}, max: {mean_change: 0}}
+        """,
+        data="path: data.csv, input: text, type: text",
+    )
+    assert augment() == 0 and 30 < pd.read_csv("out.csv").text.str.contains("honestly").sum() < 70

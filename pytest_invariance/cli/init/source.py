@@ -27,6 +27,8 @@ def source_keys(model: str, given: dict[str, Any]) -> dict[str, Any]:
         unbuilt = not given.keys() & {"factory", "load"} and kind_of(path) in ("torch", "safetensors")
         factory = _sole_factory(path, required="trust_pickle" not in given) if unbuilt else given.get("factory")
         return {"factory": factory, "checkpoint": path} if factory else {"checkpoint": path}
+    if model.startswith(("http://", "https://")):
+        raise InvarianceError("init does not draft for a server. Write `model: {endpoint: URL, name: NAME}` by hand.")
     if re.fullmatch(r"[\w./-]+:[\w.]+", model):
         return {"predict": model}
     if re.fullmatch(_MODEL_ENDINGS, model) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):

@@ -22,6 +22,10 @@ def notes_on(scorer: Scorer, table: ScoreTable, tally: Tally) -> Iterator[str]:
             yield f"Every row was decided as {name}. Add a check that a constant model would fail."
         elif "share" in kind.traits and kind.space in moving:
             yield "Positions were compared as they are. If they should move with the input, add `expect: follows`."
+    if tally.unanswered and check.chain:
+        share = tally.unanswered / (tally.unanswered + tally.answered)
+        yield f"{share:.1%} of the clean answers are empty or unreadable, or lack the field. See unanswered_rate."
+    yield from kind.notes()
     yield from scorer.predictor.notes
     if tally.truncated:
         yield f"The model's truncation cut off {plural(tally.truncated, 'edit')}, which did not count."

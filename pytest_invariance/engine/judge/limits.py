@@ -94,7 +94,7 @@ def reasons_to_fail(check: Check, tally: Tally) -> list[str]:
         share = tally.unanswered / (tally.unanswered + tally.answered)
         return [
             f"On {share:.0%} of the clean rows the answer is empty or unreadable, so there is little to compare. Check "
-            "the prompt, model.chat and model.generate. If such rows are meant, leave them out with `where`."
+            "the prompt, `select`, model.chat and model.generate. If such rows are meant, leave them out with `where`."
         ]
     if check.role == "signal" and not tally.any_moved:
         return ["The signal moved the output on no row: the model ignores it, or the edit never reaches the model."]

@@ -38,7 +38,7 @@ def why_unfit(check: Check) -> str | None:
 
 
 class Recipe:
-    """The chosen checks, in the contract's order. Each row takes one item of an `each`."""
+    """The chosen checks. Each row takes one item of an `each`."""
 
     def __init__(self, session: ContractSession, registry: Registry, names: Collection[str] | None) -> None:
         self.session, self._registry = session, registry
@@ -71,17 +71,22 @@ class Recipe:
     def applied(self, data: Dataset, key: int, probability: float = 1) -> tuple[dict[str, Column], dict[str, int]]:
         """The columns that were edited, and the number of rows that each check changed.
 
-        `where` is judged on the rows as they came, so two checks that undo each other never meet on one row.
+        `where` is judged on the rows as they came. Half of the rows take the checks in reverse order, or one that
+        deletes a word would undo, on every row, one that adds it.
         """
         every, edited, changed = np.arange(len(data)), dict[str, Column](), dict.fromkeys(self.families, 0)
-        for family, checks in self.families.items():
-            draws = Draws(every, np.array([key_of(key, family)], np.uint64))
-            item = np.where(draws.uniform("taken") < probability, (draws.uniform("item") * len(checks)).astype(int), -1)
-            for index, check in enumerate(checks):
-                with located(check.place), about(check.name):
-                    covered = self._covered(check, data)
-                    if len(rows := covered[item[covered] == index]):
-                        changed[family] += self._apply(check, data, edited, covered, rows, key_of(key, check.name))
+        backward = Draws(every, np.array([key], np.uint64)).uniform("order") < 0.5
+        families = list(self.families.items())
+        for in_turn, ordered in [(~backward, families), (backward, families[::-1])]:
+            for family, checks in ordered:
+                draws = Draws(every, np.array([key_of(key, family)], np.uint64))
+                taken = in_turn & (draws.uniform("taken") < probability)
+                item = np.where(taken, (draws.uniform("item") * len(checks)).astype(int), -1)
+                for index, check in enumerate(checks):
+                    with located(check.place), about(check.name):
+                        covered = self._covered(check, data)
+                        if len(rows := covered[item[covered] == index]):
+                            changed[family] += self._apply(check, data, edited, covered, rows, key_of(key, check.name))
         return edited, changed
 
     def _covered(self, check: Check, data: Dataset) -> Array:

@@ -1,4 +1,4 @@
-"""Text that is added around a text."""
+"""Text that is added to a text, or cut off its end."""
 
 from __future__ import annotations
 
@@ -42,6 +42,17 @@ class Prepend(Append):
 
     def splices(self, text: str, draws: Draws, index: int) -> Iterator[Splice]:
         yield Splice(0, 0, draws["text"][index])
+
+
+class Insert(Append):
+    """Adds a word or a phrase at a random place between the words, or at either end."""
+
+    name = "insert"
+
+    def splices(self, text: str, draws: Draws, index: int) -> Iterator[Splice]:
+        starts, added = [word.start() for word in re.finditer(r"\S+", text)], draws["text"][index]
+        at = pick([*starts, len(text)], draws, index, "place")
+        yield Splice(at, at, f"{added} " if at < len(text) else f" {added}" if text else added)
 
 
 class Tag(TextTransform):

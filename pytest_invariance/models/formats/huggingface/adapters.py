@@ -25,7 +25,9 @@ _PREFIX = "base_model.model."
 
 
 def is_adapter(folder: Path) -> bool:
-    return any(folder.glob(f"{ADAPTER_CONFIG}*")) and not any(folder.glob("model*.safetensors"))
+    """sentence-transformers loads its own adapters."""
+    is_whole = any(folder.glob("model*.safetensors")) or (folder / "modules.json").exists()
+    return any(folder.glob(f"{ADAPTER_CONFIG}*")) and not is_whole
 
 
 class AdapterFiles(ModelFiles):

@@ -89,6 +89,7 @@ def _load(spec: ModelSpec, folder: Path | None, data: Dataset) -> Model:
         source = AdapterFiles(spec, folder) if folder and is_adapter(folder) else ModelFiles(spec, folder)
         input_type = _input_type(source, data)
         embeds = input_type == "text" and spec.output in (None, "embeddings", "values") and spec.select is None
+        embeds = embeds and not isinstance(source, AdapterFiles)  # the library would load the base alone
         task = None if embeds and is_sentence_transformer(source) else _task(source, input_type)
         if spec.generate is not None and not (task and issubclass(task, Seq2SeqWriter | Transcriber)):
             raise InvarianceError(f"a {source.architecture} generates nothing. Remove `generate`.")
