@@ -28,6 +28,12 @@ def marks(finding: ScanFinding) -> list[str]:
     return [mark for mark in found if isinstance(mark, str)]
 
 
+def question(finding: ScanFinding) -> str:
+    """A check on the same word or column may edit it in another way, and pass."""
+    known = f"Your check {finding.known} already declares this. If that one passes, add:"
+    return known if finding.known else _QUESTIONS[finding.kind]
+
+
 def snippet(finding: ScanFinding) -> str:
     return "\n".join([f"{finding.name}:", *(f"  {key}: {written(value)}" for key, value in finding.check.items())])
 
@@ -80,11 +86,8 @@ def _finding_lines(index: int, finding: ScanFinding, width: int) -> Iterator[Lin
     for example in finding.examples[: 2 if finding.suspect or finding.new else 1]:
         yield from (Line(), *example_lines(example, width))
     yield Line()
-    if finding.known:
-        yield from _wrapped(f"Your check {finding.known} already declares this.", width)
-    else:
-        yield Line(f"  {_QUESTIONS[finding.kind]}")
-        yield from (Line(printable(f"    {line}")) for line in snippet(finding).split("\n"))
+    yield from _wrapped(question(finding), width)
+    yield from (Line(printable(f"    {line}")) for line in snippet(finding).split("\n"))
     yield Line()
 
 
@@ -104,5 +107,5 @@ def scan_text(report: ScanReport, width: int) -> str:
 
 
 def scan_html(report: ScanReport) -> str:
-    words = {each.__name__: each for each in (marks, snippet, size_of, headline, extent, tried_text)}
-    return render_page("scan.html", report=report, questions=_QUESTIONS, row_view=row_view, media=Media(), **words)
+    words = {each.__name__: each for each in (marks, question, snippet, size_of, headline, extent, tried_text)}
+    return render_page("scan.html", report=report, row_view=row_view, media=Media(), **words)

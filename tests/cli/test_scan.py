@@ -100,11 +100,13 @@ def test_crashes_of_one_kind_are_one_finding(repo, loans):
     assert_each_check_fails(repo, report)
 
 
-def test_what_is_new_comes_first_and_what_is_declared_is_known(repo, loans):
+def test_what_is_new_comes_first_and_what_is_declared_is_known(repo, loans, capsys):
     loans("(d.ticket - 8000) / 1000", "old")
     loans("(d.ticket - 8000) / 1000 + 0.7 * d.c")
     more = "baseline: {predict: old:predict}\nchecks: {minds-a: {nuisance: {permute: a}, max: {flip_rate: 1%}}}"
-    report = scanned(repo, more=more)
+    report = scanned(repo, "--html", "scan.html", more=more)
+    for shown in (capsys.readouterr().out, (repo.path / "scan.html").read_text()):
+        assert "permute: a" in shown.partition("Your check minds-a already declares this")[2]
     found = [(each["title"], each["new"], each["known"]) for each in of_kind(report, "reliance")]
     assert found == [("c", True, None), ("ticket", False, None), ("b", False, None), ("a", False, "minds-a")]
     assert repo.rows_sent() == report["model_rows"]
