@@ -19,6 +19,7 @@ from pytest_invariance.results.shown import ShownOutput
 # Neither starts any JSON text.
 _NOT_JSON = "(not JSON) "
 _ABSENT = "(no such field)"
+_EMPTY = frozenset({"null", '""', "[]", "{}"})
 
 
 def _plain(value: Any) -> Any:
@@ -57,6 +58,9 @@ class JsonAnswer(Text):
             return _ABSENT
         except (ValueError, RecursionError):
             return f"{_NOT_JSON}{str(row).strip()}"
+
+    def empty(self, outputs: Array) -> Array:
+        return np.array([output in _EMPTY for output in outputs], bool)
 
     def unreadable(self, outputs: Array) -> Array:
         return np.array([output.startswith(_NOT_JSON) for output in outputs], bool)

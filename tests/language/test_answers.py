@@ -41,6 +41,20 @@ def test_a_model_that_never_gives_the_field_is_not_steady(repo, answer, select):
     assert verdict.status == "fail" and "unreadable" in verdict.reasons[0]
 
 
+@pytest.mark.parametrize(
+    ("answer", "select"), [("{}", ""), ("[]", ""), ('{"a": null}', ", select: a"), ('{"a": ""}', ", select: a")]
+)
+def test_a_model_that_always_gives_an_empty_value_is_not_steady(repo, answer, select):
+    answers(repo, answer, answer)
+    verdict = repo.verdict(BANG + select, JSON, TEXT)
+    assert verdict.status == "fail" and "Every output is empty" in verdict.reasons[0]
+
+
+def test_a_field_that_is_mostly_null_is_an_answer(repo):
+    repo.model("[{'a': 1 if '77' in t else None} for t in d]")
+    assert repo.verdict(f"{BANG}, select: a", JSON, TEXT).status == "pass"
+
+
 @pytest.mark.parametrize("label", ["tea", '"tea"', {"order": {"items": ["tea"]}}])
 def test_a_nested_field_is_judged_against_its_label(repo, label):
     repo.rows([{"q": "a", "y": label}, {"q": "!", "y": label}])
