@@ -1,4 +1,4 @@
-"""How often each one-sided 95% bound is wrong, by simulation. Prints the table of docs/verdicts.md.
+"""How often each one-sided 95% bound is wrong, by simulation. docs/verdicts.md shows a part of this table.
 
 python tests/benchmarks/bounds.py [RUNS [METRIC ...]]
 """

@@ -11,7 +11,7 @@ from pytest_invariance.report.lines import as_text
 from pytest_invariance.report.summary import summary_lines
 from pytest_invariance.results.report import Report
 
-LEAK = re.compile(r"secret|7,?717", re.IGNORECASE)
+LEAK = re.compile(r"secret|(?<![0-9a-f])7,?71,?7", re.IGNORECASE)  # not the same digits inside a hash
 TEXT = "path: data.csv, input: text, type: text, label: label"
 TABLE = "path: data.csv, label: label"
 BANG = "nuisance: {append: '!'}"
