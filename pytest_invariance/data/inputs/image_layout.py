@@ -93,7 +93,8 @@ class PixelLayout:
     def holds(self, lowest: Array, highest: Array) -> Array:
         """Whether pixels between these ends are in the range. NaN is not."""
         slack = 0 if self.is_whole else _OVERSHOOT * self.span
-        return np.asarray((np.float64(lowest) >= self.low - slack) & (np.float64(highest) <= self.high + slack))
+        lowest, highest = np.asarray(lowest, float), np.asarray(highest, float)
+        return np.asarray((lowest >= self.low - slack) & (highest <= self.high + slack))
 
     def require_range(self, image: Array, way_out: str) -> None:
         lowest, highest = image.min(), image.max()
