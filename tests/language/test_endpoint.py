@@ -99,3 +99,12 @@ def test_a_spent_budget_gives_no_mutation_score(repo, server, capsys):
     repo.rows({"q": f"Is it {n}?"} for n in range(4))
     repo.contract("it: {nuisance: {append: '!'}, max: {flip_rate: 0}}", f"{server.model}, max_requests: 14", TEXT)
     assert main(["mutate", "m.contract.yaml"]) == 2 and "max_requests" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("key", "shown"), [("no", "no"), ("sk-SECRET", "<key>")])
+def test_a_secret_is_hidden_in_an_answer_but_a_placeholder_key_changes_none(repo, server, monkeypatch, key, shown):
+    monkeypatch.setenv("TOKEN", key)
+    server.reply = lambda prompt: completion(f"{prompt} {key}")
+    repo.rows({"q": f"Is it {n}?", "y": f"Is it {n}? {shown}"} for n in range(30))
+    model = server.model + ", key: '${TOKEN}', output: text"
+    assert value(repo.verdict("min: {accuracy: 90%}", model, TEXT + ", label: y"), "accuracy") == 1

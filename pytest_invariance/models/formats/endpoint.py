@@ -21,6 +21,7 @@ from pytest_invariance.schema.fields import with_variables
 _CONCURRENCY = 4
 _RETRIES = 5
 _SECONDS = 120
+_SHORTEST_SECRET = 8
 _SENT_HEADERS = {"host", "accept", "accept-encoding", "connection", "content-length", "content-type", "user-agent"}
 _OURS_TO_SET = ("model", "messages", "stream", "n")
 _ADVICE = {
@@ -150,7 +151,8 @@ class ServedModel(Model):
             )
             way_out = "Raise generate.max_tokens." if reason == "length" else "Leave such rows out with `where`."
             raise InvarianceError(f"its answer for row {row} is null ({cause}). {way_out}")
-        return self._scrubbed(message.content)
+        # A placeholder key, such as "x" or "none", turns up in ordinary answers, which must be judged as they are.
+        return self._scrubbed(message.content) if len(self._key or "") >= _SHORTEST_SECRET else message.content
 
 
 class Endpoint(ModelFormat):
