@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# With no bytecode cache, each pytest process that a test starts would rewrite every plugin's asserts again.
+TEST_ENV := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 QUICK_TESTS := tests/cli/test_schema.py tests/contract tests/data tests/engine tests/search tests/tables tests/text \
 	tests/plugin tests/images tests/signals tests/models/test_agreement.py tests/models/test_boosters.py
 
@@ -17,7 +19,7 @@ demo: install
 	$(BIN)/python example_project/demo.py
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2
+	$(TEST_ENV) $(BIN)/python -m pytest -n 2
 
 # Each `>=` in pyproject.toml becomes `==`. Of the rest, those that would not work beside these are held back too.
 .venv-lowest/installed: pyproject.toml
@@ -28,7 +30,7 @@ test: install
 	touch $@
 
 test-lowest: .venv-lowest/installed
-	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest -n 2 $(QUICK_TESTS) \
+	$(TEST_ENV) .venv-lowest/bin/python -m pytest -n 2 $(QUICK_TESTS) \
 		-k 'not collection_is_light'  # that Hypothesis imports pydantic by itself
 
 lint: install

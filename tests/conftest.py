@@ -16,6 +16,7 @@ def repo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A module that a test rewrites within one second would otherwise run from its stale bytecode.
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     return Workspace(tmp_path)
 
 
