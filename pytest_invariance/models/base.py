@@ -101,7 +101,7 @@ class Model(ABC):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self.usage = Counter[str]()
-        """For a model that generates: the fields of `Usage`, so far."""
+        """For a model that generates: the fields of `GenerationUsage`, so far."""
         self.imports = ModelImports()
         """Whoever loads it sets this, and calls it within `imports.active()`."""
 

@@ -17,12 +17,13 @@ from pytest_invariance.models.predictor import Predictor
 from pytest_invariance.mutate.gate import Gate
 from pytest_invariance.mutate.mutants import Mutant, as_written, common_values
 from pytest_invariance.mutate.original import Original
+from pytest_invariance.outputs.base import OutputKind
 from pytest_invariance.results.verdict import Result
 from pytest_invariance.scan.naming import slug
 from pytest_invariance.scan.protected import SENSITIVE
 from pytest_invariance.scan.yardstick import rounded
 
-OUTCOMES = {
+_OUTCOMES = {
     "text": [("max", "wer")],
     "probabilities": [("min", "accuracy"), ("min", "auc")],
     "hits": [("min", "accuracy"), ("min", "recall")],
@@ -33,7 +34,6 @@ OUTCOMES = {
     "spans": [("min", "f1")],
     "ranking": [("min", "ndcg")],
 }
-"""By trait, the metrics by which an output is right."""
 _SETTINGS_TRIED = 4
 _LEAST_POINTS = 0.01
 _LEAST_RELATIVE = {"selection_rate": 0.15, "ece": 1.0, "flip_rate": 1.0, "mean_change": 1.0}
@@ -41,6 +41,11 @@ _LEAST_RELATIVE = {"selection_rate": 0.15, "ece": 1.0, "flip_rate": 1.0, "mean_c
 _OF_AN_ERROR = 0.1
 _LEAST_EFFECT = 0.05
 """As a share of the outputs' spread."""
+
+
+def outcomes_of(kind: OutputKind) -> list[tuple[str, str]]:
+    """The metrics by which such an output is right, each after its rule."""
+    return next((own for trait, own in _OUTCOMES.items() if trait in kind.traits), [])
 
 
 class Suggestion(NamedTuple):
@@ -92,8 +97,7 @@ class Suggester:
             cue = unless_redacted(lambda: mutant.title.removeprefix("leans on"), "a cue")
             yield _Claim(slug("ignores", cue), keys, "max", metric)
             return
-        outcomes = next((own for trait, own in OUTCOMES.items() if trait in kind.traits), [])
-        outcomes = [*outcomes, ("max", "ece"), ("max", "nll"), ("max", "bias"), ("both", "selection_rate")]
+        outcomes = [*outcomes_of(kind), ("max", "ece"), ("max", "nll"), ("max", "bias"), ("both", "selection_rate")]
         yield from (_Claim(slug("keeps", metric), {}, rule, metric) for rule, metric in outcomes)
         for name in mutant.where or ():
             for rule, metric in outcomes:

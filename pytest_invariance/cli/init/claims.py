@@ -16,7 +16,7 @@ from pytest_invariance.engine.controls import constant_of
 from pytest_invariance.engine.measure.scoring import Scorer
 from pytest_invariance.engine.session import ContractSession
 from pytest_invariance.errors import InvarianceError
-from pytest_invariance.mutate.suggest import OUTCOMES
+from pytest_invariance.mutate.suggest import outcomes_of
 from pytest_invariance.registry import Registry
 from pytest_invariance.report.figures import value_text
 from pytest_invariance.report.scan import figure
@@ -44,7 +44,7 @@ class Claims:
         self._session, self._registry, self.data = session, registry, session.data
         self._predictor = session.predictor(session.contract.checks[0])
         self.kind = self._predictor.kind
-        self._outcomes = next((own for trait, own in OUTCOMES.items() if trait in self.kind.traits), [])
+        self._outcomes = outcomes_of(self.kind)
         self._rows = np.sort(np.random.default_rng(0).permutation(len(self.data))[:SAMPLED_ROWS])
         self.left_out: dict[str, str] = {}
         self.catches_a_constant = False

@@ -16,7 +16,7 @@ from pytest_invariance.metrics.base import Mean, Metric, Rate
 from pytest_invariance.metrics.decisions import decisions_behind
 from pytest_invariance.metrics.gaps import BetweenGroups
 from pytest_invariance.results.verdict import Move, ReliabilityBin, Result, RowShift, Verdict, WeakSlice
-from pytest_invariance.stats.sample import distinct_count
+from pytest_invariance.stats.sample import distinct_count, run_starts
 
 _MOST_EXAMPLES = 25
 _MOST_MOVES = 12
@@ -135,7 +135,7 @@ def _worst_entries(table: ScoreTable, blame: Array, how: str) -> Array:
     """For each row at fault, worst first, the entry of its worst draw."""
     rows, severity = table.row, np.nan_to_num(table.severity)
     by_row = np.lexsort((-severity, -np.nan_to_num(blame, nan=-np.inf), rows))
-    worst = by_row[np.flatnonzero(np.diff(rows[by_row], prepend=-1))]
+    worst = by_row[run_starts(rows[by_row])]
     _, row_blame = reduce_draws(rows, blame, "max" if how == "max" else "mean")
     order = np.lexsort((-severity[worst], -np.nan_to_num(row_blame, nan=-np.inf)))
     return np.asarray(worst[order][blame[worst[order]] > 1e-12])

@@ -199,7 +199,7 @@ def worst_cases(sample: Sample, metric: Metric, of: Literal["draws", "group"]) -
     mask, blame = counts_in(sample), np.full(len(codes), -np.inf)
     blame[mask] = metric.blame(sample.scores[mask]) if mask.any() else 0
     order, in_order = np.lexsort((-blame, codes)), np.argsort(first)
-    worst, population = order[np.flatnonzero(np.diff(codes[order], prepend=-1))], sample.population
+    worst, population = order[run_starts(codes[order])], sample.population
     if population.weights is not None and of == "group":
         weights = np.zeros(len(population.weights))
         weights[sample.rows[first]] = np.bincount(codes, sample.weights) / np.bincount(codes)
